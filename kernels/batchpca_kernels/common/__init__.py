@@ -1,0 +1,1 @@
+"""Numerics that compile both for SIMD lanes and for a CUDA thread."""

@@ -1,0 +1,138 @@
+"""Householder reflections, and the reduction of a symmetric matrix to tridiagonal form.
+
+A matrix is packed: row i of its lower triangle starts at `row_start(i)`. Its largest diagonal
+entry is about 1.
+"""
+
+import math
+
+from batchpca_kernels.common.ops import Flag, Value, Values, filled, select, shared
+
+# A sum of squares below this is nothing beside a matrix of size 1, and its inverse is finite.
+NEGLIGIBLE_SQUARE = 1e-240
+
+
+@shared
+def row_start(row: int) -> int:
+    return row * (row + 1) >> 1
+
+
+@shared
+def dot(a: Values, b: Values, length: int) -> Value:
+    # Two sums halve the chain of dependent additions.
+    even = odd = filled(a[0], 0.0)
+    for pair in range(length >> 1):
+        even += a[2 * pair] * b[2 * pair]
+        odd += a[2 * pair + 1] * b[2 * pair + 1]
+    if length & 1:
+        even += a[length - 1] * b[length - 1]
+    return even + odd
+
+
+@shared
+def make_reflector(x: Values, length: int) -> tuple[Value, Value]:
+    """Turn `x` into u, where I - tau u u' maps x to beta times the last axis; return beta, tau."""
+    last = x[length - 1]
+    others = dot(x, x, length - 1)
+    needed = others > NEGLIGIBLE_SQUARE
+    beta = math.copysign(math.sqrt(last * last + others), -last)
+    x[length - 1] = last - beta
+    tau = 1.0 / select(needed, beta * (beta - last), 1.0)
+    return select(needed, beta, last), select(needed, tau, 0.0)
+
+
+@shared
+def reflect(u: Values, tau: Value, x: Values, length: int) -> None:
+    weight = tau * dot(u, x, length)
+    for j in range(length):
+        x[j] -= weight * u[j]
+
+
+@shared
+def _update_and_multiply(
+    matrix: Values, size: int, v: Values, w: Values, u: Values, y: Values
+) -> None:
+    """Subtract v w' + w v' from the leading block, and set y to the new block times u.
+
+    Doing both at once reads the matrix once a step. Two rows at a time share their loads.
+    """
+    if size & 1:
+        matrix[0] -= 2.0 * v[0] * w[0]
+        y[0] = matrix[0] * u[0]
+    for i in range(size & 1, size, 2):
+        upper, lower = matrix[row_start(i) :], matrix[row_start(i + 1) :]
+        v0, w0, u0, v1, w1, u1 = v[i], w[i], u[i], v[i + 1], w[i + 1], u[i + 1]
+        corner0 = upper[i] - v0 * w0 - w0 * v0
+        between = lower[i] - v1 * w0 - w1 * v0
+        corner1 = lower[i + 1] - v1 * w1 - w1 * v1
+        upper[i], lower[i], lower[i + 1] = corner0, between, corner1
+        sum0 = corner0 * u0 + between * u1
+        sum1 = between * u0 + corner1 * u1
+        for j in range(i):
+            vj, wj, uj = v[j], w[j], u[j]
+            a0 = upper[j] - v0 * wj - w0 * vj
+            a1 = lower[j] - v1 * wj - w1 * vj
+            upper[j] = a0
+            lower[j] = a1
+            sum0 += a0 * uj
+            sum1 += a1 * uj
+            y[j] = y[j] + a0 * u0 + a1 * u1
+        y[i] = sum0
+        y[i + 1] = sum1
+
+
+@shared
+def tridiagonalise(matrix: Values, p: int, diagonal: Values, off: Values, work: Values) -> None:
+    """Reduce `matrix` from its last row up; `off[i]` then couples i and i + 1.
+
+    Each row from the third on is left holding its reflector, with tau on the diagonal.
+    `work` holds 2 p values.
+    """
+    w, y = work, work[p:]
+    v = w
+    for j in range(p):
+        w[j] = 0.0
+    for i in range(p - 1, -1, -1):
+        row = matrix[row_start(i) :]
+        vi, wi = v[i], w[i]
+        for j in range(i + 1):
+            row[j] = row[j] - vi * w[j] - wi * v[j]
+        diagonal[i] = row[i]
+        if i == 1:
+            off[0] = row[0]
+        elif i > 1:
+            off[i - 1], tau = make_reflector(row, i)
+            row[i] = tau
+            _update_and_multiply(matrix, i, v, w, row, y)
+            half = 0.5 * tau * dot(y, row, i)
+            for j in range(i):
+                w[j] = tau * (y[j] - half * row[j])
+            v = row
+
+
+@shared
+def back_transform(matrix: Values, p: int, vectors: Values, count: int) -> None:
+    """Turn eigenvectors of the tridiagonal form into those of the matrix."""
+    for i in range(2, p):
+        row = matrix[row_start(i) :]
+        for vector in range(count):
+            reflect(row, row[i], vectors[vector * p :], i)
+
+
+@shared
+def kept_grading(matrix: Values, p: int, deviations: Values, growth: float) -> Flag:
+    """Whether no reflection added more than `growth` times its own size to any variable.
+
+    Sorting the variables by size nearly always ensures this, and the small eigenvalues are then
+    as accurate as the large. It fails where a variable is almost uncorrelated with the next.
+    """
+    kept = filled(matrix[0], 0.0) == 0.0
+    for i in range(2, p):
+        row = matrix[row_start(i) :]
+        mixed = filled(row[0], 0.0)
+        for j in range(i):
+            mixed += abs(row[j]) * deviations[j]
+        mixed *= row[i]
+        for j in range(i):
+            kept &= abs(row[j]) * mixed <= growth * deviations[j]
+    return kept

@@ -1,0 +1,1 @@
+"""CPU kernels that hold one item in each SIMD lane."""

@@ -1,0 +1,111 @@
+"""Compilation of the CPU kernels, their cache on disk and their scratch memory."""
+
+import contextlib
+import functools
+import hashlib
+from collections.abc import Callable
+from pathlib import Path
+from typing import Annotated, Any, TypeAlias, cast
+
+import numba
+import numpy as np
+from numba.extending import register_jitable
+from numpy.typing import NDArray
+
+from batchpca_kernels.common.ops import Function
+
+Array: TypeAlias = NDArray[Any]
+Input: TypeAlias = Annotated[Array, "read"]
+Output: TypeAlias = Annotated[Array, "written"]
+
+_OPTIONS = {"error_model": "numpy", "no_cfunc_wrapper": True, "_nrt": False}
+_CACHE_LINE = 64
+
+
+def helper(function: Function) -> Function:
+    """Let CPU kernels call `function`."""
+    return cast(Function, register_jitable(**_OPTIONS)(function))
+
+
+def inlined(function: Function) -> Function:
+    """Let CPU kernels call `function`, at no cost for the call."""
+    return cast(Function, register_jitable(forceinline=True, **_OPTIONS)(function))
+
+
+@functools.cache
+def _source_digest() -> str:
+    digest = hashlib.sha256(repr(numba.config.BOUNDSCHECK).encode())
+    for path in sorted(Path(__file__).parents[1].rglob("*.py")):
+        digest.update(path.read_bytes())
+    return digest.hexdigest()[:12]
+
+
+def _cached_dispatcher(function: Callable[..., Any]) -> Any:
+    dispatcher = numba.njit(nogil=True, **_OPTIONS)(function)
+    # numba tries NUMBA_CACHE_DIR, the package's folder and the user's cache folder. With none
+    # of them writable it raises, and the kernel is compiled in each process.
+    with contextlib.suppress(RuntimeError):
+        dispatcher.enable_caching()
+    return dispatcher
+
+
+def cache_folder() -> str | None:
+    """Return where compiled kernels are kept."""
+    return cast(str | None, _cached_dispatcher(cache_folder).stats.cache_path)
+
+
+def _argument_type(annotation: Any, value: Any) -> Any:
+    if annotation is Input or annotation is Output:
+        dtype = numba.from_dtype(value.dtype)
+        return numba.types.Array(
+            dtype, value.ndim, "A", readonly=annotation is Input, aligned=False
+        )
+    return numba.typeof(value)
+
+
+def kernel(function: Callable[..., None]) -> Callable[..., None]:
+    """Compile `function` at its first call, release the GIL in it and cache it on disk.
+
+    Arguments annotated `Input` or `Output` may have any layout: only a new dtype costs
+    another compilation.
+    """
+    # numba's cache watches only the file that defines the kernel. The name makes it notice
+    # a change to any helper.
+    function.__qualname__ += "_" + _source_digest()
+    annotations = list(function.__annotations__.values())[:-1]
+    arrays = [i for i, kind in enumerate(annotations) if kind is Input or kind is Output]
+    dispatcher = _cached_dispatcher(function)
+    entry_points: dict[tuple[Any, ...], Callable[..., None]] = {}
+
+    @functools.wraps(function)
+    def call(*args: Any) -> None:
+        dtypes = tuple([args[i].dtype for i in arrays])
+        if dtypes not in entry_points:
+            entry_points[dtypes] = dispatcher.compile(tuple(map(_argument_type, annotations, args)))
+        entry_points[dtypes](*args)
+
+    return call
+
+
+class Scratch:
+    """One thread's buffers, kept from tile to tile so that they stay in its cache."""
+
+    def __init__(self) -> None:
+        self._memory: dict[str, Array] = {}
+        self._buffers: dict[str, tuple[tuple[int, ...], tuple[Array, ...]]] = {}
+
+    def take(self, owner: str, sizes: tuple[int, ...]) -> tuple[Array, ...]:
+        """Return aligned float64 arrays of these sizes, in the memory that `owner` had last."""
+        if owner not in self._buffers or self._buffers[owner][0] != sizes:
+            line = _CACHE_LINE // 8
+            needed = sum(sizes) + line * (len(sizes) + 1)
+            if len(self._memory.get(owner, ())) < needed:
+                self._memory[owner] = np.empty(needed)
+            memory = self._memory[owner]
+            start = -memory.ctypes.data % _CACHE_LINE // 8
+            buffers = []
+            for size in sizes:
+                buffers.append(memory[start : start + size])
+                start += size + -size % line
+            self._buffers[owner] = (sizes, tuple(buffers))
+        return self._buffers[owner][1]

@@ -1,0 +1,98 @@
+"""The fused kernel from spectra, in any order, to their quality metrics."""
+
+from batchpca_kernels.common import metrics
+from batchpca_kernels.common.ops import Value, Values, any_item
+from batchpca_kernels.common.sorting import sort_ascending
+from batchpca_kernels.cpu.buffer import narrow
+from batchpca_kernels.cpu.compiler import Array, Input, Output, Scratch, helper, inlined, kernel
+from batchpca_kernels.cpu.transfer import (
+    flag_unless,
+    group_at,
+    per_item,
+    read_run,
+    write_one,
+    write_run,
+)
+from batchpca_kernels.cpu.vector import NARROW
+from batchpca_kernels.records import Bounds, Cut, Metrics
+
+_PREFETCH_BYTES = 4096
+
+
+@inlined
+def _any_rises(values: Values, length: int) -> bool:
+    rises = values[0] > values[0]
+    for j in range(1, length):
+        rises |= values[j] > values[j - 1]
+    return any_item(rises)
+
+
+@helper
+def _reverse(values: Values, length: int) -> None:
+    for j in range(length // 2):
+        values[j], values[length - 1 - j] = values[length - 1 - j], values[j]
+
+
+@inlined
+def _write_column(value: Value, target: Array, first: int) -> None:
+    if target.shape[1]:
+        write_one(value, group_at(target, first), 0)
+
+
+@kernel
+def _reduce(
+    spectra: Input,
+    kept_in: Input,
+    n_features_in: Input,
+    unlisted_in: Input,
+    width: int,
+    fraction: float,
+    bounds: tuple[float, float, float],
+    explained_out: Output,
+    ratios_out: Output,
+    cumulative_out: Output,
+    curve_out: Output,
+    noise_out: Output,
+    total_out: Output,
+    found_out: Output,
+    suspect: Output,
+    buffers: tuple[Array, ...],
+) -> None:
+    values, ratios, cumulative = narrow(buffers[0]), narrow(buffers[1]), narrow(buffers[2])
+    count, length = spectra.shape
+    item_step, step = spectra.strides
+    ahead = NARROW * item_step * (1 + _PREFETCH_BYTES // (NARROW * 8 * length + 1))
+    for first in range(0, count, NARROW):
+        read_run(group_at(spectra, first), 0, step, length, values, ahead)
+        if _any_rises(values, length):
+            _reverse(values, length)
+            if _any_rises(values, length):
+                sort_ascending(values, values, length, False)
+                _reverse(values, length)
+        n_features, unlisted = per_item(n_features_in, first), per_item(unlisted_in, first)
+        kept = per_item(kept_in, first)
+        if fraction > 0:
+            found = metrics.count_to_reach(values, length, fraction, unlisted)
+            _write_column(found, found_out, first)
+            kept = min(kept, found)
+        total, tail = metrics.split_sum(values, length, width, kept, unlisted)
+        flag_unless(
+            metrics.is_ordinary(values[0], values[length - 1], total, bounds), suspect, first
+        )
+        _write_column(total, total_out, first)
+        _write_column(metrics.noise_variance(tail, kept, n_features), noise_out, first)
+        if curve_out.shape[1]:
+            metrics.fill_noise_curve(values, width, unlisted, n_features, ratios)
+            write_run(ratios, width, group_at(curve_out, first), 0)
+        metrics.fill_ratios(values, width, kept, total, values, ratios, cumulative)
+        write_run(values, explained_out.shape[1], group_at(explained_out, first), 0)
+        write_run(ratios, ratios_out.shape[1], group_at(ratios_out, first), 0)
+        write_run(cumulative, cumulative_out.shape[1], group_at(cumulative_out, first), 0)
+
+
+def reduce(
+    spectra: Array, cut: Cut, bounds: Bounds, out: Metrics, suspect: Array, scratch: Scratch
+) -> None:
+    """Fill `out` from a `(b, length)` array of spectra."""
+    sizes = (NARROW * spectra.shape[1], NARROW * cut.width, NARROW * cut.width)
+    _reduce(spectra, *cut, tuple(bounds), *out, suspect, scratch.take("reduce", sizes))

@@ -1,0 +1,162 @@
+"""Packed scatter matrices, laid out `[group][element][lane]`, from tables or from matrices."""
+
+import math
+
+from batchpca_kernels.common.householder import row_start
+from batchpca_kernels.common.ops import Flag, Value, Values, filled, select
+from batchpca_kernels.cpu.buffer import narrow
+from batchpca_kernels.cpu.compiler import Array, Input, Output, Scratch, helper, inlined, kernel
+from batchpca_kernels.cpu.products import add_products, padded
+from batchpca_kernels.cpu.transfer import flag_unless, group_at, per_item, read_rows, write_run
+from batchpca_kernels.cpu.vector import NARROW
+from batchpca_kernels.limits import SAFE_LARGEST, SAFE_SMALLEST
+
+
+@inlined
+def centre_column(
+    column: Values,
+    p: int,
+    rows: int,
+    reference: Value,
+    present: Value,
+    weight: Value,
+    target: Values,
+    step: int,
+) -> tuple[Value, Value]:
+    """Copy the first `present` of `rows` entries, `p` apart, less `reference` and then their mean.
+
+    `weight` is one over their number, or zero to leave the mean in. Absent entries must equal
+    `reference`, and become zero. Returns that mean and the largest distance from `reference`.
+    """
+    total = peak = filled(reference, 0.0)
+    for r in range(rows):
+        value = column[r * p] - reference
+        total += value
+        peak = max(peak, abs(value))
+    mean = total * weight
+    for r in range(rows):
+        target[r * step] = select(present > r, column[r * p] - reference - mean, 0.0)
+    return mean, peak
+
+
+@inlined
+def is_safe(squares: Value, peak: Value) -> Flag:
+    """Whether a column's sum of squares is a number that kept its digits."""
+    return (squares <= SAFE_LARGEST) & ((squares >= SAFE_SMALLEST) | (peak == 0.0))
+
+
+@kernel
+def _scatter(
+    tables: Input,
+    counts: Input,
+    center: bool,
+    block_rows: int,
+    packed: Array,
+    mean_out: Output,
+    suspect: Output,
+    buffers: tuple[Array, ...],
+) -> None:
+    raw, columns = narrow(buffers[0]), narrow(buffers[1])
+    reference, mean, peaks = narrow(buffers[2]), narrow(buffers[3]), narrow(buffers[4])
+    count, n, p = tables.shape
+    size, pitch = row_start(p), block_rows + 1 | 1
+    for first in range(0, count, NARROW):
+        matrix = narrow(packed)[first // NARROW * size :]
+        n_rows = per_item(counts, first)
+        for start in range(0, n, block_rows):
+            rows = min(block_rows, n - start)
+            read_rows(tables, first, start, rows, raw)
+            if start == 0:
+                for j in range(p):
+                    reference[j] = raw[j] * center
+                    mean[j] = peaks[j] = 0.0
+            present = min(max(n_rows - start, 0.0), rows)
+            weight = center / max(present, 1.0)
+            share = present / (present + start)
+            spread = math.sqrt(share * start)
+            for j in range(p):
+                column = columns[j * pitch :]
+                block_mean, peak = centre_column(
+                    raw[j:], p, rows, reference[j], present, weight, column, 1
+                )
+                # Each block is centred on its own mean. One more row adds the scatter between means.
+                gap = block_mean - mean[j]
+                column[rows] = gap * spread
+                mean[j] += gap * share
+                peaks[j] = max(peaks[j], peak)
+            add_products(columns, pitch, p, rows + (start > 0), matrix, start > 0)
+        ordinary = n_rows > 0.0
+        for j in range(p):
+            ordinary &= is_safe(matrix[row_start(j) + j], peaks[j])
+            mean[j] += reference[j]
+        flag_unless(ordinary, suspect, first)
+        write_run(mean, mean_out.shape[1], group_at(mean_out, first), 0)
+
+
+@kernel
+def _pack(
+    matrices: Input,
+    tolerance: float,
+    block_rows: int,
+    packed: Array,
+    suspect: Output,
+    buffers: tuple[Array, ...],
+) -> None:
+    raw, slack = narrow(buffers[0]), narrow(buffers[1])
+    count, _, p = matrices.shape
+    for first in range(0, count, NARROW):
+        matrix = narrow(packed)[first // NARROW * row_start(p) :]
+        symmetric = filled(raw[0], 0.0) == 0.0
+        for start in range(0, p, block_rows):
+            rows = min(block_rows, p - start)
+            read_rows(matrices, first, start, rows, raw)
+            for i in range(start, start + rows):
+                source, row = raw[(i - start) * p :], matrix[row_start(i) :]
+                row[i] = source[i]
+                slack[i] = own = math.sqrt(tolerance * source[i])
+                for j in range(i):
+                    gap = row[j] - source[j]
+                    symmetric &= abs(gap) <= own * slack[j]
+                    row[j] = source[j] + 0.5 * gap
+                for j in range(i + 1, p):
+                    matrix[row_start(j) + i] = source[j]
+        flag_unless(symmetric, suspect, first)
+
+
+def _even_blocks(n: int, most: int) -> int:
+    return math.ceil(n / math.ceil(n / most))
+
+
+def scatter(
+    tables: Array,
+    counts: Array,
+    center: bool,
+    packed: Array,
+    mean: Array,
+    suspect: Array,
+    scratch: Scratch,
+) -> None:
+    """Fill `packed` with the scatter of each table's first `counts` rows, and `mean` if it has columns.
+
+    The rows after those repeat the first row, or are zero without `center`.
+    """
+    _, n, p = tables.shape
+    rows = _even_blocks(n, max(32, 256 // p))
+    sizes = tuple(NARROW * size for size in (rows * p, (rows + 2) * padded(p), p, p, p))
+    _scatter(tables, counts, center, rows, packed, mean, suspect, scratch.take("scatter", sizes))
+
+
+def pack(
+    matrices: Array, tolerance: float, packed: Array, suspect: Array, scratch: Scratch
+) -> None:
+    """Fill `packed` with the symmetric part of each matrix, and flag those that differ from it."""
+    p = matrices.shape[-1]
+    rows = _even_blocks(p, max(1, 256 // p))
+    _pack(
+        matrices,
+        tolerance,
+        rows,
+        packed,
+        suspect,
+        scratch.take("pack", (NARROW * rows * p, NARROW * p)),
+    )

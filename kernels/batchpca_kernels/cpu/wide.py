@@ -1,0 +1,233 @@
+"""Tables with fewer rows than features, solved through their n x n Gram matrices."""
+
+import math
+from typing import Any
+
+from batchpca_kernels.common.householder import make_reflector, reflect, row_start
+from batchpca_kernels.common.ops import Flag, Value, Values, filled, inverse_sqrt, select
+from batchpca_kernels.common.signs import fix_sign
+from batchpca_kernels.cpu.buffer import narrow
+from batchpca_kernels.cpu.compiler import Array, Input, Output, Scratch, helper, inlined, kernel
+from batchpca_kernels.cpu.moments import centre_column, is_safe
+from batchpca_kernels.cpu.products import add_products, padded
+from batchpca_kernels.cpu.transfer import (
+    flag_unless,
+    group_at,
+    per_item,
+    read_rows,
+    read_run,
+    write_run,
+)
+from batchpca_kernels.cpu.vector import NARROW
+
+_BLOCK_COLUMNS = 64
+# Odd, so that the entries of a column fall into different cache sets.
+_PITCH = _BLOCK_COLUMNS + 1
+
+
+@helper
+def _load_columns(
+    tables: Array,
+    first: int,
+    start: int,
+    width: int,
+    n_rows: Value,
+    divisor: Value,
+    center: bool,
+    standardize: bool,
+    block: Values,
+    mean: Values,
+    deviations: Values,
+) -> Flag:
+    """Fill `block` with `width` columns, centred and scaled; return whether they are safe."""
+    _, n, p = tables.shape
+    item_step, row_step, step = tables.strides
+    ahead = width * step if start + width < p else NARROW * item_step - start * step
+    for r in range(n):
+        read_run(
+            group_at(tables, first),
+            r * row_step + start * step,
+            step,
+            width,
+            block[r * _PITCH :],
+            ahead,
+        )
+    weight, inverse = center / n_rows, 1.0 / divisor
+    safe = divisor > 0.0
+    for j in range(width):
+        column = block[j:]
+        reference = column[0] * center
+        offset, peak = centre_column(column, _PITCH, n, reference, n_rows, weight, column, _PITCH)
+        squares = filled(peak, 0.0)
+        for r in range(n):
+            squares += column[r * _PITCH] * column[r * _PITCH]
+        safe &= is_safe(squares, peak)
+        mean[j], deviations[j] = reference + offset, math.sqrt(squares * inverse)
+        if standardize:
+            factor = 1.0 / select(squares > 0.0, deviations[j], 1.0)
+            for r in range(n):
+                column[r * _PITCH] *= factor
+    return safe
+
+
+@kernel
+def _gram(
+    tables: Input,
+    counts: Input,
+    divisors: Input,
+    center: bool,
+    standardize: bool,
+    packed: Array,
+    mean_out: Output,
+    deviations_out: Output,
+    suspect: Output,
+    buffers: tuple[Array, ...],
+) -> None:
+    block, mean, deviations = narrow(buffers[0]), narrow(buffers[1]), narrow(buffers[2])
+    count, n, p = tables.shape
+    for first in range(0, count, NARROW):
+        matrix = narrow(packed)[first // NARROW * row_start(n) :]
+        n_rows, divisor = per_item(counts, first), per_item(divisors, first)
+        for start in range(0, p, _BLOCK_COLUMNS):
+            width = min(_BLOCK_COLUMNS, p - start)
+            safe = _load_columns(
+                tables,
+                first,
+                start,
+                width,
+                n_rows,
+                divisor,
+                center,
+                standardize,
+                block,
+                mean,
+                deviations,
+            )
+            flag_unless(safe, suspect, first)
+            write_run(mean, min(width, mean_out.shape[1]), group_at(mean_out, first), start)
+            write_run(deviations, width, group_at(deviations_out, first), start)
+            add_products(block, _PITCH, n, width, matrix, start > 0)
+
+
+@inlined
+def _write_orthonormal(
+    vectors: Values, k: int, p: int, tie: float, taus: Values, axis: Values, target: Any
+) -> None:
+    """Write the Q of the vectors' QR factorisation, which has unit rows even where they vanish."""
+    for c in range(k):
+        vector = vectors[c * p :]
+        for earlier in range(c):
+            reflect(vectors[earlier * p :], taus[earlier], vector, p - earlier)
+        _, taus[c] = make_reflector(vector, p - c)
+        for j in range(p):
+            axis[j] = 0.0
+        axis[p - 1 - c] = 1.0
+        for earlier in range(c, -1, -1):
+            reflect(vectors[earlier * p :], taus[earlier], axis, p - earlier)
+        fix_sign(axis, p, tie)
+        write_run(axis, p, target, c * p)
+
+
+@kernel
+def _lift(
+    tables: Input,
+    counts: Input,
+    divisors: Input,
+    center: bool,
+    standardize: bool,
+    tie: float,
+    largest: Input,
+    row_weights: Input,
+    components_out: Output,
+    buffers: tuple[Array, ...],
+) -> None:
+    block, mean, deviations = narrow(buffers[0]), narrow(buffers[1]), narrow(buffers[2])
+    weights, vectors, taus, axis = (
+        narrow(buffers[3]),
+        narrow(buffers[4]),
+        narrow(buffers[5]),
+        narrow(buffers[6]),
+    )
+    count, n, p = tables.shape
+    k = row_weights.shape[1]
+    for first in range(0, count, NARROW):
+        n_rows, divisor = per_item(counts, first), per_item(divisors, first)
+        unit = inverse_sqrt(per_item(largest, first))
+        read_rows(row_weights, first, 0, k, weights)
+        for start in range(0, p, _BLOCK_COLUMNS):
+            width = min(_BLOCK_COLUMNS, p - start)
+            _load_columns(
+                tables,
+                first,
+                start,
+                width,
+                n_rows,
+                divisor,
+                center,
+                standardize,
+                block,
+                mean,
+                deviations,
+            )
+            for c in range(k):
+                vector = vectors[c * p + start :]
+                for j in range(width):
+                    vector[j] = 0.0
+                for r in range(n):
+                    weight, row = weights[c * n + r] * unit, block[r * _PITCH :]
+                    for j in range(width):
+                        vector[j] += weight * row[j]
+        _write_orthonormal(vectors, k, p, tie, taus, axis, group_at(components_out, first))
+
+
+def _buffers(n: int, k: int, p: int, scratch: Scratch) -> tuple[Array, ...]:
+    sizes = (padded(n) * _PITCH, _BLOCK_COLUMNS, _BLOCK_COLUMNS, k * n, k * p, k, p)
+    return scratch.take("wide", tuple(NARROW * size for size in sizes))
+
+
+def gram(
+    tables: Array,
+    counts: Array,
+    divisors: Array,
+    center: bool,
+    standardize: bool,
+    packed: Array,
+    mean: Array,
+    deviations: Array,
+    suspect: Array,
+    scratch: Scratch,
+) -> None:
+    """Fill `packed` with the Gram matrices, `deviations`, and `mean` if it has columns.
+
+    Tables are padded as for `moments.scatter`.
+    """
+    buffers = _buffers(tables.shape[1], 0, 0, scratch)
+    _gram(tables, counts, divisors, center, standardize, packed, mean, deviations, suspect, buffers)
+
+
+def lift(
+    tables: Array,
+    counts: Array,
+    divisors: Array,
+    center: bool,
+    standardize: bool,
+    tie: float,
+    largest: Array,
+    row_weights: Array,
+    components: Array,
+    scratch: Scratch,
+) -> None:
+    """Fill `components` from the Gram matrices' eigenvectors and `largest` eigenvalues."""
+    buffers = _buffers(tables.shape[1], *components.shape[1:], scratch)
+    _lift(
+        tables,
+        counts,
+        divisors,
+        center,
+        standardize,
+        tie,
+        largest,
+        row_weights,
+        components,
+        buffers,
+    )

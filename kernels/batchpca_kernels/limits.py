@@ -1,0 +1,14 @@
+"""Thresholds that the kernels share with the array code. Importing them needs no numba."""
+
+EPSILON = 2.0**-52
+
+# Sums of squares in this range have neither overflowed nor lost digits to underflow.
+SAFE_SMALLEST = 1e-280
+SAFE_LARGEST = 1e280
+
+# A matrix is "graded" when its non-zero variances span more than this. A plain solve
+# may then lose the small eigenvalues.
+GRADED_SPREAD = 1e4
+
+# An error of a few EPSILON x e1 is under 1e-8 of any eigenvalue above this share of e1.
+RESOLVED_SHARE = 1e-6

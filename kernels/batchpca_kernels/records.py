@@ -1,0 +1,72 @@
+"""Groups of kernel arguments. Importing them needs no numba."""
+
+import math
+from enum import IntEnum
+from typing import Any, NamedTuple
+
+
+class Bounds(NamedTuple):
+    """What an ordinary spectrum satisfies."""
+
+    negative: float
+    """No eigenvalue is below minus this share of the largest."""
+    smallest: float
+    """The largest eigenvalue is at least this."""
+    largest: float
+    """The total is at most this."""
+
+
+UNCHECKED = Bounds(math.inf, 0.0, math.inf)
+
+
+class Cut(NamedTuple):
+    """Where to cut spectra. Each array has one entry for each item, or one for all."""
+
+    kept: Any
+    """int64: how many components to keep; with a fraction, the most to keep."""
+    n_features: Any
+    """int64."""
+    unlisted: Any
+    """float64: the variance that a spectrum cut short leaves out."""
+    width: int
+    """The largest `kept` of the whole batch."""
+    fraction: float
+    """The cumulative ratio to reach, or 0."""
+
+
+class Metrics(NamedTuple):
+    """Arrays to fill, `(b, width)` and then `(b, 1)`. One without columns is skipped."""
+
+    explained: Any
+    ratios: Any
+    cumulative: Any
+    noise_curve: Any
+    noise: Any
+    total: Any
+    found: Any
+    """int64: the count that reaches the fraction; one more than there are values if none does."""
+
+
+class Operation(IntEnum):
+    """What to compute from rows and a fitted PCA."""
+
+    SCORES = 0
+    ROWS = 1
+    """From scores."""
+    ERRORS = 2
+    LIKELIHOODS = 3
+
+
+class Model(NamedTuple):
+    """Fitted PCAs. Each array has one entry for each item, or one for all."""
+
+    components: Any
+    """`(b, k, p)`; the others are float64."""
+    mean: Any
+    scale: Any
+    weights: Any
+    """`(b, k)`: what each score is multiplied by."""
+    noise_weight: Any
+    """`(b,)`: one over the noise's deviation."""
+    constant: Any
+    """`(b,)`: the log-likelihood of the mean."""
