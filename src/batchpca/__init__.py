@@ -1,0 +1,29 @@
+"""PCA and its quality metrics for one data set or a million at once."""
+
+from batchpca._version import __version__
+from batchpca.backends.threads import get_num_threads, set_num_threads
+from batchpca.batches.covariance import covariances
+from batchpca.config import show_config
+from batchpca.decomposition import pca, spectrum
+from batchpca.metrics import effective_rank, participation_ratio, quality_curve, quality_metrics
+from batchpca.results import PCAResult, QualityCurve, QualityMetrics
+from batchpca.status import InvalidInputError, Status
+
+__all__ = [
+    "InvalidInputError",
+    "PCAResult",
+    "QualityCurve",
+    "QualityMetrics",
+    "Status",
+    "__version__",
+    "covariances",
+    "effective_rank",
+    "get_num_threads",
+    "participation_ratio",
+    "pca",
+    "quality_curve",
+    "quality_metrics",
+    "set_num_threads",
+    "show_config",
+    "spectrum",
+]

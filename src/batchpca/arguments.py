@@ -1,0 +1,57 @@
+"""Checks of the arguments that the public functions share."""
+
+from typing import Any
+
+import numpy as np
+
+from batchpca.arrays import Array, as_real_array, move
+
+
+def is_integer(value: Any) -> bool:
+    return isinstance(value, int | np.integer) and not isinstance(value, bool)
+
+
+def check_flag(value: Any, name: str) -> bool:
+    if not isinstance(value, bool | np.bool_):
+        raise TypeError(f"{name} must be True or False, not {value!r}.")
+    return bool(value)
+
+
+def check_count(value: Any, name: str, least: int = 0) -> int:
+    if not is_integer(value):
+        raise TypeError(f"{name} must be an integer, not {value!r}.")
+    if not least <= value < 2**53:
+        raise ValueError(f"{name} must be at least {least} and below 2**53, not {value}.")
+    return int(value)
+
+
+def check_choice(value: Any, name: str, choices: tuple[str, ...]) -> str:
+    if not isinstance(value, str) or value not in choices:
+        raise ValueError(f"{name} must be one of {', '.join(map(repr, choices))}, not {value!r}.")
+    return value
+
+
+def raises_on_invalid(on_invalid: Any) -> bool:
+    return check_choice(on_invalid, "on_invalid", ("raise", "nan")) == "raise"
+
+
+def check_per_item(value: Any, name: str, shape: tuple[int, ...]) -> Array:
+    """Return a flat host array with one entry for each item, or one for all."""
+    array = move(as_real_array(value, name), np)
+    if array.ndim and array.shape != shape:
+        raise ValueError(
+            f"{name} has shape {array.shape}; it must be one number, "
+            f"or one for each item in an array of shape {shape}."
+        )
+    return array.reshape(-1)
+
+
+def check_counts(value: Any, name: str, shape: tuple[int, ...]) -> Array:
+    """Return a new int64 array with one count for each item, or one for all."""
+    counts = check_per_item(value, name, shape)
+    if counts.dtype.kind not in "iu" and counts.size:
+        raise TypeError(f"{name} must be an integer or hold integers, not {counts.dtype}.")
+    counts = counts.astype(np.int64)
+    if counts.min(initial=0) < 0:
+        raise ValueError(f"{name} must not be negative, but holds {counts.min()}.")
+    return counts

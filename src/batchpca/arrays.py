@@ -1,0 +1,155 @@
+"""The arrays that callers pass in: where they live, and their items."""
+
+import contextlib
+import math
+import sys
+from collections.abc import Iterator
+from itertools import pairwise
+from types import ModuleType
+from typing import Any, TypeAlias
+
+import numpy as np
+
+Array: TypeAlias = Any
+"""A NumPy or CuPy array."""
+Namespace: TypeAlias = ModuleType
+"""`numpy` or `cupy`."""
+Items: TypeAlias = slice | np.ndarray[Any, Any]
+"""Some of a batch's items, by their place in its flattened shape."""
+
+_SIZE_CLASSES_PER_DOUBLING = 3
+
+
+def namespace(array: Array) -> Namespace:
+    return sys.modules["cupy"] if hasattr(array, "__cuda_array_interface__") else np
+
+
+def move(array: Array, xp: Namespace) -> Array:
+    """Return `array` as an array of `xp`, copying it only between host and device."""
+    if xp is np:
+        return array if namespace(array) is np else array.get()
+    return xp.asarray(array)
+
+
+def on_device_of(array: Array) -> contextlib.AbstractContextManager[Any]:
+    return contextlib.nullcontext() if namespace(array) is np else array.device
+
+
+def as_real_array(value: Any, name: str) -> Array:
+    """Return `value` as an array of real numbers, without a copy where it is one."""
+    if type(value) is np.ndarray:
+        array = value
+    elif hasattr(value, "__cuda_array_interface__"):
+        from batchpca.backends.cuda import require_cupy
+
+        array = require_cupy().asarray(value)
+    elif hasattr(value, "toarray"):
+        raise TypeError(f"{name} is a sparse matrix; pass a dense array, such as {name}.toarray().")
+    elif _has_masked_entries(value):
+        raise TypeError(f"{name} has masked entries; drop them, or mark them with .filled(np.nan).")
+    else:
+        try:
+            array = np.asarray(value)
+        except ValueError as error:
+            raise ValueError(f"{name} is not a rectangular array: {error}") from None
+    if array.dtype.kind not in "fiub":
+        raise TypeError(
+            f"{name} must hold real numbers (floats, integers or bools), "
+            f"not {array.dtype} (from a {type(value).__name__}); convert it with .astype(float)."
+        )
+    return array
+
+
+def _has_masked_entries(value: Any) -> bool:
+    parts = value if isinstance(value, list | tuple) else [value]
+    return any(hasattr(part, "_mask") and np.ma.is_masked(part) for part in parts)
+
+
+def is_list_of(value: Any, ndim: int) -> bool:
+    """Whether `value` is a list whose first entry has `ndim` axes."""
+    if not isinstance(value, list | tuple) or not value:
+        return False
+    first, depth = value[0], 0
+    while isinstance(first, list | tuple):
+        first, depth = first[0] if first else 0, depth + 1
+    return bool(depth + getattr(first, "ndim", 0) == ndim)
+
+
+def as_real_arrays(values: Any, name: str, ndim: int, shape: str) -> list[Array]:
+    """Return a list of real arrays that have `ndim` axes and live in one place."""
+    arrays = [
+        value
+        if type(value) is np.ndarray and value.dtype.kind == "f"
+        else as_real_array(value, f"{name}[{i}]")
+        for i, value in enumerate(values)
+    ]
+    place = getattr(arrays[0], "device", None)
+    for i, array in enumerate(arrays):
+        if array.ndim != ndim:
+            raise ValueError(f"{name}[{i}] has shape {array.shape}; each entry must be {shape}.")
+        if getattr(array, "device", None) != place:
+            raise ValueError(f"{name}[{i}] is not on the device of {name}[0]; move them to one.")
+    return arrays
+
+
+def common_dtype(arrays: list[Array]) -> np.dtype[Any]:
+    return np.result_type(*{array.dtype for array in arrays})
+
+
+class Stack:
+    """The items of an array with any number of leading axes, which is never copied whole."""
+
+    def __init__(self, array: Array, item_ndim: int) -> None:
+        self.shape: tuple[int, ...] = array.shape[: array.ndim - item_ndim]
+        self.item_shape: tuple[int, ...] = array.shape[array.ndim - item_ndim :]
+        self.count = math.prod(self.shape)
+        if len(self.shape) != 1 and (self.count <= 1 or _can_merge(self.shape, array.strides)):
+            array = array.reshape(self.count, *self.item_shape)
+        self._array = array
+        self.is_flat = array.ndim == item_ndim + 1
+
+    def __getitem__(self, span: slice) -> Array:
+        if self.is_flat:
+            return self._array[span]
+        if span.stop - span.start == 1:
+            return self._array[tuple(map(int, np.unravel_index(span.start, self.shape)))][None]
+        xp = namespace(self._array)
+        return self._array[xp.unravel_index(xp.arange(span.start, span.stop), self.shape)]
+
+
+def _can_merge(shape: tuple[int, ...], strides: tuple[int, ...]) -> bool:
+    axes = [(size, stride) for size, stride in zip(shape, strides, strict=False) if size > 1]
+    return all(outer == size * stride for (_, outer), (size, stride) in pairwise(axes))
+
+
+def size_classes(sizes: Array) -> Iterator[Array]:
+    """Yield the indices of items of about one size, which waste little when padded to one."""
+    classes = np.ceil(_SIZE_CLASSES_PER_DOUBLING * np.log2(np.maximum(sizes, 0.5)))
+    order = np.argsort(classes, kind="stable")
+    yield from np.split(order, np.flatnonzero(np.diff(classes[order])) + 1)
+
+
+def pad(arrays: list[Array], length: int, dtype: Any, repeat_first: bool = False) -> Array:
+    """Stack arrays, lengthened with zeros or with their first entry."""
+    xp = namespace(arrays[0])
+    joined = xp.concatenate(arrays).astype(dtype, copy=False)
+    shape = (len(arrays), length, *joined.shape[1:])
+    if len(joined) == len(arrays) * length:
+        return joined.reshape(shape)
+    lengths = move(np.array([len(array) for array in arrays]), xp)[:, None]
+    places = xp.arange(length)
+    starts = xp.cumsum(lengths, axis=0) - lengths
+    padded = xp.take(joined, starts + places * (places < lengths), axis=0)
+    if not repeat_first:
+        padded[places >= lengths] = 0
+    return padded
+
+
+def per_item(values: Array, items: Items) -> Array:
+    """Select from an array that has one entry for each item, or one for all."""
+    return values if len(values) == 1 else values[items]
+
+
+def spread(values: Array, shape: tuple[int, ...]) -> Array:
+    """Broadcast `values` to `shape`, quickly where it has that shape already."""
+    return values if values.shape == shape else namespace(values).broadcast_to(values, shape)

@@ -1,0 +1,1 @@
+"""The back ends, and the dispatcher that chooses one."""

@@ -1,0 +1,142 @@
+"""The engine that drives the CPU's lane kernels. Importing it imports numba."""
+
+import math
+import threading
+from collections.abc import Callable
+
+import numpy as np
+
+from batchpca.arrays import Array, Namespace
+from batchpca.backends import threads
+from batchpca.backends.cpu import Lapack, loaded
+from batchpca.backends.protocol import Job
+from batchpca.numerics.eigen import LinearAlgebra, divisors_and_ranks, unresolved
+from batchpca.numerics.moments import Options, Tile, difference, has_hidden_digits
+from batchpca.numerics.solving import Eigenpairs
+from batchpca.precision import FLOAT32, FLOAT64
+from batchpca_kernels.cpu import eigen, metrics, moments, projection, wide
+from batchpca_kernels.cpu.compiler import Scratch
+from batchpca_kernels.cpu.vector import NARROW, WIDE
+from batchpca_kernels.records import UNCHECKED, Bounds, Cut, Metrics, Model, Operation
+
+_TILE_BYTES = 2**19
+_TILE_INPUT_BYTES = 2**22
+# The kernels take about a tenth of `Job.seconds`, and a thread starts in 0.1 ms.
+_SECONDS_PER_THREAD = 3e-3
+
+
+def readable(array: Array) -> Array:
+    """Return `array` in a dtype that the kernels read."""
+    return array if array.dtype in (FLOAT32, FLOAT64) else array.astype(np.float64)
+
+
+class _ThreadState(threading.local):
+    def __init__(self) -> None:
+        self.scratch = Scratch()
+
+
+class LaneEngine:
+    xp: Namespace = np
+    linalg: LinearAlgebra = Lapack()
+
+    def __init__(self, job: Job, workers: int) -> None:
+        self._job = job
+        self._workers = max(1, min(workers, int(job.seconds / _SECONDS_PER_THREAD)))
+        self._thread = _ThreadState()
+
+    def for_each_tile(self, work: Callable[[slice], None]) -> None:
+        job, count = self._job, self._job.part.count
+        size = job.size
+        # What the steps hand to each other stays in the cache.
+        handed = 4 * job.order * (job.order + 3) * job.is_decomposition
+        handed += 8 * size * job.converts_input
+        step = min(_TILE_BYTES // max(handed, 1), _TILE_INPUT_BYTES // (8 * size))
+        step = min(
+            max(WIDE, step - step % WIDE), NARROW * math.ceil(count / NARROW / self._workers)
+        )
+        threads.for_each_span(work, count, max(step, 1), self._workers)
+        if count:
+            loaded.add(job.variant)
+
+    def solve(self, tile: Tile, options: Options, out: Eigenpairs, suspect: Array) -> None:
+        precision, scratch = self._job.precision, self._thread.scratch
+        data, origin = tile.data, None
+        if tile.counts is not None and options.center and has_hidden_digits(data[:, 0]):
+            data, origin = difference(data, data[:, :1]), data[:, 0]
+        tile = tile._replace(data=readable(data))
+        count, n, p = data.shape
+        packed = eigen.packed_buffer(count, min(n, p), scratch)
+        divisors, ranks = divisors_and_ranks(tile, options)
+        if tile.is_wide:
+            self._solve_wide(tile, options, packed, out, suspect)
+        else:
+            if tile.counts is None:
+                moments.pack(tile.data, precision.bounds.negative, packed, suspect, scratch)
+            else:
+                moments.scatter(
+                    tile.data, tile.counts, options.center, packed, out.mean, suspect, scratch
+                )
+            eigen.solve(
+                packed,
+                p,
+                divisors,
+                ranks,
+                options.standardize,
+                precision.bounds,
+                precision.tie,
+                out.values,
+                out.components,
+                out.deviations,
+                suspect,
+                scratch,
+            )
+        if origin is not None and out.mean.size:
+            out.mean[...] += origin
+
+    def _solve_wide(
+        self, tile: Tile, options: Options, packed: Array, out: Eigenpairs, suspect: Array
+    ) -> None:
+        precision, scratch = self._job.precision, self._thread.scratch
+        count, n, p = tile.data.shape
+        divisors, ranks = divisors_and_ranks(tile, options)
+        deviations = out.deviations if out.deviations.size else np.empty((count, p))
+        row_weights = np.empty((count, min(n, out.components.shape[1]), n))
+        tables = (tile.data, tile.counts, divisors, options.center, options.standardize)
+        wide.gram(*tables, packed, out.mean, deviations, suspect, scratch)
+        out.values[:, n:] = 0
+        eigen.solve(
+            packed,
+            n,
+            divisors,
+            ranks,
+            False,
+            precision.bounds,
+            precision.tie,
+            out.values,
+            row_weights,
+            deviations[:, :0],
+            suspect,
+            scratch,
+        )
+        if not options.standardize:
+            suspect[unresolved(out.values, deviations**2, ranks)] = 1
+        if row_weights.size:
+            out.components[:, n:] = 0
+            wide.lift(
+                *tables,
+                precision.tie,
+                out.values[:, 0],
+                row_weights,
+                out.components[:, :n],
+                scratch,
+            )
+
+    def reduce(
+        self, spectra: Array, cut: Cut, bounds: Bounds | None, out: Metrics, suspect: Array
+    ) -> None:
+        metrics.reduce(
+            readable(spectra), cut, bounds or UNCHECKED, out, suspect, self._thread.scratch
+        )
+
+    def project(self, rows: Array, model: Model, operation: Operation, out: Array) -> None:
+        projection.project(readable(rows), model, operation, out, self._thread.scratch)

@@ -1,0 +1,121 @@
+"""Spreading tiles over the cores."""
+
+import importlib.util
+import os
+import threading
+from collections.abc import Callable, Iterator
+from typing import Any
+
+import numpy as np
+
+from batchpca.arguments import check_count
+
+_chosen: int | None = None
+
+
+def set_num_threads(count: int | None) -> None:
+    """Set the number of threads that batchpca uses in this process; None restores the default."""
+    global _chosen
+    _chosen = None if count is None else check_count(count, "count", least=1)
+
+
+def get_num_threads() -> int:
+    """Return the number of threads that batchpca uses.
+
+    That is the number given to `set_num_threads`, else BATCHPCA_NUM_THREADS, else the number
+    of cores that the process may run on.
+    """
+    return threads_and_reason()[0]
+
+
+def threads_and_reason() -> tuple[int, str]:
+    if _chosen is not None:
+        return _chosen, "set_num_threads"
+    if text := os.environ.get("BATCHPCA_NUM_THREADS"):
+        if not text.strip().isdecimal() or int(text) < 1:
+            raise ValueError(f"BATCHPCA_NUM_THREADS must be a positive integer, not {text!r}.")
+        return int(text), "BATCHPCA_NUM_THREADS"
+    if hasattr(os, "sched_getaffinity"):
+        return len(os.sched_getaffinity(0)), "CPU affinity"
+    return os.cpu_count() or 1, "number of cores"
+
+
+def for_each_span(work: Callable[[slice], None], count: int, step: int, workers: int = 1) -> None:
+    """Call `work` on each span of `step` items, from this thread and `workers - 1` others.
+
+    Threads last for one call, so that none is alive at a fork or at exit.
+    """
+    starts = iter(range(0, count, step))
+    workers = min(workers, -(-count // step))
+    if workers <= 1:
+        _drain(work, starts, count, step, [])
+        return
+    errors: list[BaseException] = []
+
+    def helper() -> None:
+        try:
+            _drain(work, starts, count, step, errors)
+        except BaseException as error:
+            errors.append(error)
+
+    started = []
+    try:
+        for _ in range(workers - 1):
+            thread = threading.Thread(target=helper, name="batchpca")
+            thread.start()
+            started.append(thread)
+        _drain(work, starts, count, step, errors)
+    except BaseException as error:
+        errors.insert(0, error)
+    for thread in started:
+        thread.join()
+    if errors:
+        raise errors[0]
+
+
+def _drain(
+    work: Callable[[slice], None],
+    starts: Iterator[int],
+    count: int,
+    step: int,
+    errors: list[BaseException],
+) -> None:
+    # Bad items overflow and divide by zero on the way to their status.
+    with np.errstate(all="ignore"):
+        for start in starts:
+            if errors:
+                break
+            work(slice(start, min(start + step, count)))
+
+
+def can_limit_blas() -> bool:
+    return importlib.util.find_spec("threadpoolctl") is not None
+
+
+class _BlasLimit:
+    """Holds BLAS to one thread while any caller's workers are inside it."""
+
+    def __init__(self) -> None:
+        self._lock = threading.Lock()
+        self._users = 0
+        self._controller: Any = None
+        self._limiter: Any = None
+
+    def __enter__(self) -> None:
+        with self._lock:
+            if self._controller is None:
+                from threadpoolctl import ThreadpoolController
+
+                self._controller = ThreadpoolController().select(user_api="blas")
+            if not self._users:
+                self._limiter = self._controller.limit(limits=1)
+            self._users += 1
+
+    def __exit__(self, *error: object) -> None:
+        with self._lock:
+            self._users -= 1
+            if not self._users:
+                self._limiter.restore_original_limits()
+
+
+single_threaded_blas = _BlasLimit()

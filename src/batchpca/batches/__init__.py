@@ -1,0 +1,21 @@
+"""The kinds of batch. A batch says which rows go into each PCA."""
+
+from typing import Any
+
+from batchpca.arrays import as_real_array, is_list_of
+from batchpca.batches.base import Batch
+from batchpca.batches.stack import TableStack
+from batchpca.batches.table_list import TableList
+
+
+def as_batch(data: Any) -> Batch:
+    if isinstance(data, Batch):
+        return data
+    if is_list_of(data, 2):
+        return TableList(data)
+    if isinstance(data, list | tuple) and not data:
+        raise ValueError(
+            "data is an empty list, which does not say how many features there are; "
+            "pass np.empty((0, n, p)) for an empty batch."
+        )
+    return TableStack(as_real_array(data, "data"))

@@ -1,0 +1,43 @@
+"""Tables with different numbers of rows, in a list."""
+
+from collections.abc import Iterator, Sequence
+from typing import Any
+
+import numpy as np
+
+from batchpca.arrays import Array, as_real_arrays, common_dtype, pad, size_classes
+from batchpca.batches.base import Batch, Part
+
+
+def padded_parts(
+    arrays: list[Array], lengths: Array, dtype: Any, repeat_first: bool
+) -> Iterator[Part]:
+    """Yield the arrays in parts of about one length."""
+
+    def part(places: Array) -> Part:
+        length = int(lengths[places].max())
+
+        def read(span: slice) -> Array:
+            return pad([arrays[i] for i in places[span].tolist()], length, dtype, repeat_first)
+
+        return Part(len(places), (length, *arrays[0].shape[1:]), read, False, places)
+
+    return map(part, size_classes(lengths))
+
+
+class TableList(Batch):
+    def __init__(self, tables: Sequence[Any], name: str = "data") -> None:
+        self.tables = as_real_arrays(tables, name, 2, "a table, (n, p)")
+        self.sample = self.tables[0]
+        self.n_features = self.sample.shape[1]
+        for i, table in enumerate(self.tables):
+            if table.shape[1] != self.n_features:
+                raise ValueError(
+                    f"{name}[{i}] has {table.shape[1]} columns but {name}[0] has "
+                    f"{self.n_features}; all tables must have the same columns."
+                )
+        self.shape, self.dtype = (len(tables),), common_dtype(self.tables)
+        self.n_samples = np.fromiter(map(len, self.tables), np.int64, len(tables))
+
+    def parts(self, center: bool) -> Iterator[Part]:
+        return padded_parts(self.tables, self.n_samples, self.dtype, center)

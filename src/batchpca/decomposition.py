@@ -1,0 +1,235 @@
+"""The two verbs: from a batch to its spectra, or to its principal components."""
+
+import math
+from typing import Any
+
+import numpy as np
+
+from batchpca import summary
+from batchpca.arguments import check_count, check_flag, raises_on_invalid
+from batchpca.arrays import Array, Items, move, namespace, on_device_of, per_item
+from batchpca.backends.dispatch import choose_backend
+from batchpca.backends.protocol import Engine, Job
+from batchpca.batches import as_batch
+from batchpca.numerics.moments import Options, Tile
+from batchpca.numerics.solving import Eigenpairs, solve_any
+from batchpca.outputs import Fields, Outputs, Window
+from batchpca.precision import FLOAT32, FLOAT64, choose_precision
+from batchpca.results import PCAResult, assemble_pca
+from batchpca.selection import Selection, check_available, select
+from batchpca.status import Status, mark, raise_if_invalid
+
+
+def spectrum(
+    data: Any,
+    *,
+    center: bool = True,
+    standardize: bool = False,
+    ddof: int = 1,
+    dtype: Any = None,
+    on_invalid: str = "raise",
+    backend: str = "auto",
+) -> Array:
+    """Return the eigenvalues of each table's covariance matrix, largest first.
+
+    The parameters are those of `pca`.
+
+    Returns
+    -------
+    array, shape (..., p)
+
+    Examples
+    --------
+    >>> import batchpca as bp
+    >>> bp.spectrum([[2.0, 0.0], [-2.0, 0.0], [0.0, 1.0], [0.0, -1.0]], ddof=0)
+    array([2. , 0.5])
+    """
+    raises = raises_on_invalid(on_invalid)
+    problem = _Problem(data, center, standardize, ddof, dtype, backend)
+    batch = problem.batch
+    with on_device_of(batch.sample):
+        arrays = problem.run(None, False, keep_spectrum=True)
+        if raises:
+            raise_if_invalid(arrays["status"], batch.shape)
+    return arrays["eigenvalues"].reshape(*batch.shape, batch.n_features)
+
+
+def pca(
+    data: Any,
+    n_components: Any = None,
+    *,
+    keep_spectrum: bool = False,
+    center: bool = True,
+    standardize: bool = False,
+    ddof: int = 1,
+    dtype: Any = None,
+    on_invalid: str = "raise",
+    backend: str = "auto",
+) -> PCAResult:
+    """Return each table's principal components and their quality metrics.
+
+    Parameters
+    ----------
+    data : array of shape (..., n, p), list of (n_i, p) arrays, or `covariances`
+        One PCA is computed for each table. A 2-D array gives a result with no batch axis.
+    n_components : int, float or integer array of shape (...), optional
+        None or 0 keeps min(n, p). A fraction keeps the fewest components whose cumulative
+        ratio reaches it. An array has one count for each item, and there 0 keeps none.
+    keep_spectrum : bool
+        Return all eigenvalues also when `n_components` is a positive integer.
+    center : bool
+        Subtract each column's mean.
+    standardize : bool
+        Divide each column by its standard deviation. A constant column keeps scale 1.
+    ddof : int
+        Variances divide by n - `ddof`.
+    dtype : float32 or float64, optional
+        Of the results. By default float32 gives float32; integers give float64.
+    on_invalid : {"raise", "nan"}
+        Whether an invalid item raises `InvalidInputError`, or is NaN with a `status`.
+    backend : {"auto", "cpu", "cuda"}
+        "auto" runs device arrays on their GPU, and all but very large host jobs on the CPU.
+
+    Examples
+    --------
+    >>> import numpy as np, batchpca as bp
+    >>> tables = np.random.default_rng(0).standard_normal((100, 30, 4))
+    >>> result = bp.pca(tables, 2)
+    >>> result.components.shape, result.noise_variance.shape, result.transform(tables).shape
+    ((100, 2, 4), (100,), (100, 30, 2))
+    """
+    raises, keep_spectrum = (
+        raises_on_invalid(on_invalid),
+        check_flag(keep_spectrum, "keep_spectrum"),
+    )
+    problem = _Problem(data, center, standardize, ddof, dtype, backend)
+    batch, p = problem.batch, problem.batch.n_features
+    available = problem.n_features if problem.n_rows is None else np.minimum(problem.n_rows, p)
+    selection = select(n_components, batch.shape, available, p, problem.precision.epsilon)
+    check_available(selection, problem.n_features, "the number of features")
+    if len(available) == 1 and available[0] > 1:
+        check_available(selection, available, "the number of rows")
+    keep_spectrum |= not selection.is_fixed
+
+    def run(selection: Selection, in_full: bool) -> Window:
+        return problem.run(selection, in_full, keep_spectrum and in_full)
+
+    with on_device_of(batch.sample):
+        arrays = summary.run_selected(run, selection, batch.shape, 8 * selection.width * p, raises)
+        return assemble_pca(
+            arrays, batch, problem.options.standardize, problem.precision, problem.backend_used
+        )
+
+
+class _Problem:
+    """A batch with checked options, and its way through a back end."""
+
+    def __init__(
+        self, data: Any, center: Any, standardize: Any, ddof: Any, dtype: Any, backend: Any
+    ) -> None:
+        self.options = Options(
+            check_flag(center, "center"),
+            check_flag(standardize, "standardize"),
+            check_count(ddof, "ddof"),
+        )
+        self.batch = batch = as_batch(data)
+        self.precision = choose_precision(batch.dtype, dtype)
+        self.n_features = np.array([batch.n_features], np.int64)
+        self.n_rows = batch.n_samples if batch.has_rows else None
+        self._backend = backend
+        self.backend_used = ""
+
+    def run(self, selection: Selection | None, in_full: bool, keep_spectrum: bool) -> Window:
+        """Solve every item. Metrics need a `selection`; unless `in_full` they are only its counts."""
+        batch, p, dtype = self.batch, self.batch.n_features, self.precision.dtype
+        width = selection.width if selection and in_full else 0
+        fields: Fields = {
+            "eigenvalues": ((p * keep_spectrum,), dtype),
+            "components": ((width, p), dtype),
+            "mean": ((p * (in_full and batch.has_rows and self.options.center),), FLOAT64),
+            "deviations": ((p * in_full,), FLOAT64),
+        }
+        if selection:
+            fields |= summary.metric_fields(
+                summary.QUALITY if in_full else (), selection, width, dtype
+            )
+        outputs = Outputs(namespace(batch.sample), math.prod(batch.shape), fields)
+        kind: Any = "tables" if batch.has_rows else "matrices"
+        jobs = [
+            Job(kind, part, batch.dtype, self.precision, width, selection is not None, p)
+            for part in batch.parts(self.options.center)
+        ]
+        backend = choose_backend(self._backend, batch.sample, jobs)
+        self.backend_used = backend.name
+        for job in jobs:
+            self._run_job(job, backend.engine(job), selection, outputs)
+        return outputs.arrays
+
+    def _run_job(
+        self, job: Job, engine: Engine, selection: Selection | None, outputs: Outputs
+    ) -> None:
+        xp, part = engine.xp, job.part
+
+        def work(span: slice) -> None:
+            items, count = part.items(span), span.stop - span.start
+            window = outputs.open(items, count, xp)
+            counts = self._count_rows(items, selection, window["status"])
+            if job.order:
+                tile = Tile(move(part.read(span), xp), counts)
+                values, suspect = self._solve(tile, engine, window)
+                if selection:
+                    cut = summary.cut_for(selection, job.width, self.n_features, items, xp)
+                    engine.reduce(values, cut, None, summary.metrics_in(window), suspect)
+                    if cut.fraction or len(selection.kept) > 1:
+                        kept = window["found"] if cut.fraction else cut.kept[:, None]
+                        _zero_unkept(window["components"], kept)
+            outputs.close(items, window, xp)
+
+        engine.for_each_tile(work)
+
+    def _count_rows(self, items: Items, selection: Selection | None, status: Array) -> Array | None:
+        """Return the tables' numbers of rows, and mark those that have too few."""
+        if self.n_rows is None:
+            return None
+        xp, counts = namespace(status), per_item(self.n_rows, items)
+        too_few = counts <= max(self.options.ddof, self.options.center)
+        if selection and len(self.n_rows) > 1:
+            too_few |= counts < per_item(selection.kept, items)
+        if np.count_nonzero(too_few):
+            mark(status, move(too_few, xp), Status.TOO_FEW_ROWS)
+        return move(counts.astype(np.float64), xp)
+
+    def _solve(self, tile: Tile, engine: Engine, window: Window) -> tuple[Array, Array]:
+        """Fill the window's eigenpairs and statuses; return float64 spectra, and spare flags."""
+        xp, status, stored = engine.xp, window["status"], window["eigenvalues"]
+        is_direct = stored.size and stored.dtype == FLOAT64
+        values = stored if is_direct else xp.empty((len(status), self.batch.n_features))
+        out = Eigenpairs(values, window["components"], window["mean"], window["deviations"])
+        suspect = xp.zeros(len(status), np.int8)
+        engine.solve(tile, self.options, out, suspect)
+        if xp.count_nonzero(suspect):
+            places = xp.flatnonzero((suspect > 0) & (status == 0))
+            if len(places):
+                solve_any(tile, self.options, self.precision, engine.linalg, out, places, status)
+        if self.precision.dtype == FLOAT32:
+            if self.batch.dtype != FLOAT32:
+                _mark_beyond_float32(out.mean, status, 0.0)
+            if self.options.standardize:
+                _mark_beyond_float32(out.deviations, status, float(np.finfo(np.float32).tiny))
+            if stored.size:
+                stored[...] = values
+        return values, suspect
+
+
+def _zero_unkept(components: Array, kept: Array) -> None:
+    if components.size:
+        xp = namespace(components)
+        unkept = xp.arange(components.shape[1]) >= kept
+        components[xp.broadcast_to(unkept, components.shape[:2])] = 0
+
+
+def _mark_beyond_float32(numbers: Array, status: Array, smallest: float) -> None:
+    sizes = abs(numbers)
+    lost = (sizes > float(np.finfo(np.float32).max)) | ((sizes < smallest) & (sizes > 0))
+    if lost.any():
+        mark(status, lost.any(axis=1), Status.OUT_OF_RANGE)

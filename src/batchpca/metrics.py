@@ -1,0 +1,148 @@
+"""Quality metrics from eigenvalues."""
+
+from collections.abc import Collection
+from typing import Any
+
+import numpy as np
+
+from batchpca import summary
+from batchpca.arguments import raises_on_invalid
+from batchpca.arrays import Array, namespace, on_device_of
+from batchpca.outputs import Window
+from batchpca.results import QualityCurve, QualityMetrics, assemble_curve, assemble_metrics
+from batchpca.selection import Selection, check_available, select
+from batchpca.spectra import Measure, Spectra
+from batchpca.status import raise_if_invalid
+
+
+def quality_metrics(
+    eigenvalues: Any,
+    n_components: Any = None,
+    *,
+    n_features: Any = None,
+    total_variance: Any = None,
+    dtype: Any = None,
+    on_invalid: str = "raise",
+    backend: str = "auto",
+) -> QualityMetrics:
+    """Return the explained variance, its ratios and the noise variance of each spectrum.
+
+    Parameters
+    ----------
+    eigenvalues : array of shape (..., p), or list of spectra of different lengths
+        In any order.
+    n_components : int, float or integer array of shape (...), optional
+        None or 0 keeps all. A fraction keeps the fewest components whose cumulative ratio
+        reaches it. An array has one count for each item, and there 0 keeps none.
+    n_features : int or integer array of shape (...), optional
+        None or 0 means the number of eigenvalues. More need `total_variance`.
+    total_variance : float or array of shape (...), optional
+        The sum of all `n_features` eigenvalues, when only the largest are given.
+    dtype, on_invalid, backend
+        As for `pca`.
+
+    Examples
+    --------
+    >>> import batchpca as bp
+    >>> metrics = bp.quality_metrics([1.0, 4.0, 2.0, 1.0], 2)
+    >>> metrics.explained_variance_ratio, float(metrics.noise_variance)
+    (array([0.5 , 0.25]), 1.0)
+    """
+    raises = raises_on_invalid(on_invalid)
+    spectra = Spectra(eigenvalues, n_features, total_variance, dtype, backend)
+    length = int(spectra.lengths.max())
+    selection = select(
+        n_components, spectra.shape, spectra.lengths, length, spectra.precision.epsilon
+    )
+    check_available(selection, spectra.lengths, "the number of eigenvalues")
+
+    def run(selection: Selection, in_full: bool) -> Window:
+        return spectra.run(selection, summary.QUALITY if in_full else ())
+
+    with on_device_of(spectra.sample):
+        arrays = summary.run_selected(run, selection, spectra.shape, 48 * length, raises)
+        return assemble_metrics(arrays, spectra.shape, spectra.backend_used)
+
+
+def quality_curve(
+    eigenvalues: Any,
+    *,
+    n_features: Any = None,
+    total_variance: Any = None,
+    dtype: Any = None,
+    on_invalid: str = "raise",
+    backend: str = "auto",
+) -> QualityCurve:
+    """Return the cumulative ratio and the noise variance for every k; entry j is for k = j + 1.
+
+    The parameters are those of `quality_metrics`.
+
+    Examples
+    --------
+    >>> import batchpca as bp
+    >>> bp.quality_curve([4.0, 3.0, 1.0]).noise_variance
+    array([2., 1., 0.])
+    """
+    spectra = Spectra(eigenvalues, n_features, total_variance, dtype, backend)
+    arrays = _keeping_all(spectra, ("cumulative", "noise_curve"), None, on_invalid)
+    return assemble_curve(arrays, spectra.shape, spectra.backend_used)
+
+
+def effective_rank(
+    eigenvalues: Any, *, dtype: Any = None, on_invalid: str = "raise", backend: str = "auto"
+) -> Array:
+    """Return exp(-sum r ln r) over each spectrum's explained variance ratios r.
+
+    The parameters are those of `quality_metrics`.
+
+    Examples
+    --------
+    >>> import batchpca as bp
+    >>> float(bp.effective_rank([3.0, 3.0, 0.0]))
+    2.0
+    """
+
+    def measure(ratios: Array) -> Array:
+        xp = namespace(ratios)
+        logs = xp.log(xp.maximum(ratios, np.finfo(float).tiny))
+        return xp.exp(-xp.einsum("bp,bp->b", ratios, logs))
+
+    return _measured(eigenvalues, measure, dtype, on_invalid, backend)
+
+
+def participation_ratio(
+    eigenvalues: Any, *, dtype: Any = None, on_invalid: str = "raise", backend: str = "auto"
+) -> Array:
+    """Return 1 / sum r^2 over each spectrum's explained variance ratios r.
+
+    The parameters are those of `quality_metrics`.
+
+    Examples
+    --------
+    >>> import batchpca as bp
+    >>> float(bp.participation_ratio([3.0, 3.0, 0.0]))
+    2.0
+    """
+
+    def measure(ratios: Array) -> Array:
+        return 1 / namespace(ratios).einsum("bp,bp->b", ratios, ratios)
+
+    return _measured(eigenvalues, measure, dtype, on_invalid, backend)
+
+
+def _measured(
+    eigenvalues: Any, measure: Measure, dtype: Any, on_invalid: str, backend: str
+) -> Array:
+    spectra = Spectra(eigenvalues, None, None, dtype, backend)
+    return _keeping_all(spectra, (), measure, on_invalid)["measure"].reshape(spectra.shape)[()]
+
+
+def _keeping_all(
+    spectra: Spectra, wanted: Collection[str], measure: Measure | None, on_invalid: str
+) -> Window:
+    raises = raises_on_invalid(on_invalid)
+    with on_device_of(spectra.sample):
+        arrays = spectra.run(Selection(spectra.lengths), wanted, measure)
+        if raises:
+            raise_if_invalid(arrays["status"], spectra.shape)
+    return arrays

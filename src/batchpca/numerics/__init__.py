@@ -1,0 +1,1 @@
+"""The computation in array operations, for NumPy and CuPy alike."""

@@ -1,0 +1,155 @@
+"""Eigenpairs of a tile, through the linear algebra that a back end offers."""
+
+from typing import NamedTuple, Protocol
+
+import numpy as np
+
+from batchpca.arrays import Array, namespace
+from batchpca.numerics.moments import Options, Tile, centred_block, table_moments
+from batchpca_kernels.limits import GRADED_SPREAD, RESOLVED_SHARE
+
+# A factor F stands for a covariance C when F'F - C is below this share of C's largest eigenvalue.
+_FACTOR_TOLERANCE = 5e-13
+
+
+class LinearAlgebra(Protocol):
+    """Decompositions of stacks of finite float64 matrices. An item that fails is NaN."""
+
+    def eigh(self, matrices: Array, vectors: bool) -> tuple[Array, Array]:
+        """Return ascending eigenvalues and, if asked, eigenvectors in columns."""
+
+    def right_singular_vectors(self, matrices: Array) -> Array:
+        """Return them in rows, as many as the shorter side."""
+
+
+class Solution(NamedTuple):
+    values: Array
+    """`(b, min(n, p))`, descending; round-off can make them negative."""
+    components: Array
+    """`(b, at most width, p)`, with any signs."""
+    mean: Array
+    """`(b, p)` as in `Moments`; None for matrices."""
+    variances: Array
+    """`(b, p)`, before any standardizing."""
+
+
+def divisors_and_ranks(tile: Tile, options: Options) -> tuple[Array, Array]:
+    """Return what divides each scatter matrix, and the most non-zero eigenvalues it can have."""
+    if tile.counts is None:
+        xp = namespace(tile.data)
+        return xp.ones(1), xp.full(1, float(tile.data.shape[1]))
+    return tile.counts - options.ddof, tile.counts - options.center
+
+
+def unresolved(values: Array, variances: Array, ranks: Array) -> Array:
+    """Return the items in mixed units whose small eigenvalues a plain solve may have lost."""
+    xp = namespace(values)
+    last = xp.clip(ranks, 1, values.shape[1]).astype(np.int64) - 1
+    items = xp.flatnonzero(values[xp.arange(len(values)), last] < RESOLVED_SHARE * values[:, 0])
+    variances = variances[items]
+    smallest = xp.where(variances > 0, variances, np.inf).min(axis=1)
+    return items[variances.max(axis=1) > GRADED_SPREAD * smallest]
+
+
+def solve(tile: Tile, options: Options, width: int, linalg: LinearAlgebra) -> Solution:
+    """Solve each item. One that is not finite gets eigenvalues of zero."""
+    xp = namespace(tile.data)
+    divisors, ranks = divisors_and_ranks(tile, options)
+    if tile.is_wide:
+        table, mean, _ = centred_block(tile, options.center, 0, tile.data.shape[1])
+        table /= xp.sqrt(divisors)[:, None, None]
+        variances = xp.einsum("bnp,bnp->bp", table, table)
+        if options.standardize:
+            table /= _scales(variances)[:, None, :]
+        matrices = table @ table.swapaxes(1, 2)
+    else:
+        if tile.counts is None:
+            halves = xp.multiply(tile.data, 0.5, dtype=np.float64)
+            mean, matrices = None, halves + halves.swapaxes(1, 2)
+        else:
+            mean, matrices = table_moments(tile, options.center)
+            matrices /= divisors[:, None, None]
+        variances = matrices.diagonal(axis1=1, axis2=2).copy()
+        if options.standardize:
+            matrices = _correlations(matrices, variances)
+    if not xp.isfinite(matrices.sum()):
+        broken = ~xp.isfinite(matrices).all(axis=(1, 2))
+        matrices[broken] = 0
+        if tile.is_wide:
+            table[broken] = 0
+
+    values, vectors = linalg.eigh(matrices, width > 0)
+    values = values[:, ::-1]
+    components = vectors[:, :, ::-1][:, :, :width].swapaxes(1, 2) if width else None
+    if tile.is_wide and width:
+        # QR makes them orthonormal, also where the table has no variance left to define them.
+        components = xp.linalg.qr((components @ table).swapaxes(1, 2))[0].swapaxes(1, 2)
+
+    if not options.standardize and xp.count_nonzero(values[:, -1] < RESOLVED_SHARE * values[:, 0]):
+        items = unresolved(values, variances, ranks)
+        if len(items):
+            if tile.is_wide:
+                factors = table[items]
+            else:
+                factors = _factorise(matrices[items], variances[items], linalg)
+            if tile.counts is None:
+                # An indefinite matrix has no factor, and keeps its plain solution.
+                error = (factors.swapaxes(1, 2) @ factors - matrices[items]) / values[
+                    items, :1, None
+                ]
+                exact = (error * error).sum(axis=(1, 2)) <= _FACTOR_TOLERANCE**2
+                items, factors = items[exact], factors[exact]
+            values[items], refined = _solve_factors(factors, variances[items], linalg)
+            if width:
+                components[items] = refined[:, :width]
+    if tile.counts is not None and tile.data.shape[1] <= 2 * tile.data.shape[2]:
+        values *= xp.arange(values.shape[1]) < ranks[:, None]
+    return Solution(values, components, mean, variances)
+
+
+def _scales(variances: Array) -> Array:
+    xp = namespace(variances)
+    return xp.sqrt(xp.where(variances > 0, variances, 1.0))
+
+
+def _correlations(matrices: Array, variances: Array) -> Array:
+    xp = namespace(matrices)
+    scales = _scales(variances)
+    correlations = matrices / scales[:, :, None] / scales[:, None, :]
+    diagonal = xp.arange(variances.shape[1])
+    correlations[:, diagonal, diagonal] = variances > 0
+    return correlations
+
+
+def _factorise(matrices: Array, variances: Array, linalg: LinearAlgebra) -> Array:
+    """Return F with F'F = C, each column as accurate as its own size allows."""
+    xp = namespace(matrices)
+    correlations = xp.clip(_correlations(matrices, variances), -2, 2)
+    values, vectors = linalg.eigh(correlations, True)
+    factors = vectors.swapaxes(1, 2) * xp.sqrt(xp.maximum(values, 0))[:, :, None]
+    return factors * xp.sqrt(xp.maximum(variances, 0))[:, None, :]
+
+
+def _solve_factors(factors: Array, variances: Array, linalg: LinearAlgebra) -> tuple[Array, Array]:
+    """Return the eigenpairs of F'F, each eigenvalue accurate for its own size."""
+    xp = namespace(factors)
+    order = xp.argsort(-variances, axis=1)[:, None, :]
+    factors = xp.take_along_axis(factors, order, axis=2)
+    vectors = linalg.right_singular_vectors(factors)
+    # The singular values can be off by EPSILON times the largest; Rayleigh quotients square that.
+    values = ((vectors @ factors.swapaxes(1, 2)) ** 2).sum(axis=2)
+    descending = xp.argsort(-values, axis=1)
+    vectors = xp.take_along_axis(vectors, descending[:, :, None], axis=1)
+    vectors = xp.take_along_axis(vectors, xp.argsort(order, axis=2), axis=2)
+    return xp.take_along_axis(values, descending, axis=1), vectors
+
+
+def fix_signs(components: Array, tie: float) -> Array:
+    """Make the first entry within `tie` of the largest magnitude in each component positive."""
+    xp = namespace(components)
+    rows = components.reshape(-1, components.shape[2])
+    sizes = abs(rows)
+    deciding = (sizes >= sizes.max(axis=1, keepdims=True) - tie).argmax(axis=1)
+    signs = xp.sign(rows[xp.arange(len(rows)), deciding])
+    # Adding zero turns -0.0 into 0.0.
+    return (rows * signs[:, None] + 0.0).reshape(components.shape)

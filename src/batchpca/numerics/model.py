@@ -1,0 +1,101 @@
+"""A tile of fitted PCAs, applied to rows in array operations."""
+
+import math
+from typing import NamedTuple
+
+import numpy as np
+
+from batchpca.arrays import Array, namespace
+from batchpca_kernels.limits import EPSILON, GRADED_SPREAD
+from batchpca_kernels.records import Model, Operation
+
+# Round-off grows with p; this covers the few roundings that even p = 1 takes.
+_ROUND_OFF_MARGIN = 4
+
+
+class Fit(NamedTuple):
+    """The arrays of a result for some items, with one leading axis."""
+
+    components: Array
+    mean: Array
+    deviations: Array
+    explained: Array
+    noise: Array
+    n_components: Array
+
+
+def scales(deviations: Array, standardized: bool) -> Array:
+    xp = namespace(deviations)
+    return xp.where(deviations == 0, 1.0, deviations) if standardized else deviations * 0 + 1
+
+
+def _round_off(fit: Fit, standardized: bool, stored_epsilon: float) -> tuple[Array, Array]:
+    """Return the deviations at round-off level: for each component, and for any direction.
+
+    The level follows the columns that a component draws on, so a small component in mixed
+    units is not taken for round-off.
+    """
+    xp = namespace(fit.deviations)
+    p = fit.deviations.shape[1]
+    sizes = xp.sign(fit.deviations) if standardized else fit.deviations
+    # Unless the columns are graded, the solver's error is relative to the largest eigenvalue.
+    smallest = xp.where(sizes > 0, sizes, np.inf).min(axis=1)
+    reach = xp.minimum(sizes @ xp.ones(p), math.sqrt(GRADED_SPREAD) * smallest)
+    rounding = (p * float(np.finfo(fit.components.dtype).eps)) ** 2
+    floor = math.sqrt(_ROUND_OFF_MARGIN * p * EPSILON) * reach
+    drawn = xp.einsum("bkp,bp->bk", abs(fit.components), sizes)
+    own = math.sqrt(max(_ROUND_OFF_MARGIN * p * EPSILON, p * stored_epsilon) + rounding) * drawn
+    return xp.maximum(own, floor[:, None]), floor
+
+
+def model_for(
+    fit: Fit, operation: Operation, whiten: bool, standardized: bool, stored_epsilon: float
+) -> Model:
+    xp = namespace(fit.components)
+    _, k, p = fit.components.shape
+    scale = scales(fit.deviations, True) if standardized else xp.ones((1, p))
+    weights, noise_weight, constant = xp.ones((1, k)), xp.ones(1), xp.zeros(1)
+    if whiten or operation == Operation.LIKELIHOODS:
+        levels, floor = _round_off(fit, standardized, stored_epsilon)
+        deviations = xp.sqrt(fit.explained.astype(np.float64))
+        if whiten:
+            weights = xp.where(deviations <= levels, 0.0, 1 / deviations)
+        else:
+            is_kept = xp.arange(k) < fit.n_components[:, None]
+            weights = xp.where(is_kept, 1 / xp.maximum(deviations, levels), 1.0)
+            noise_weight = 1 / xp.maximum(xp.sqrt(fit.noise.astype(np.float64)), floor)
+            left = p - fit.n_components
+            constant = (
+                xp.log(weights) @ xp.ones(k)
+                + left * xp.log(noise_weight)
+                - p * math.log(2 * math.pi) / 2
+            )
+            noise_weight = noise_weight * (left > 0)
+    return Model(fit.components, fit.mean, scale, weights, noise_weight, constant)
+
+
+def project(rows: Array, model: Model, operation: Operation, out: Array) -> None:
+    """Fill `out`, `(b, m, k)`, `(b, m, p)` or `(b, m, 1)`, from `(b, m, p)` rows or their scores."""
+    xp = namespace(rows)
+    components = model.components.astype(np.float64, copy=False)
+    mean, scale = model.mean[:, None], model.scale[:, None]
+    if operation == Operation.ROWS:
+        xp.add(rows @ (components * scale), mean, out=out)
+        return
+    centred = rows - mean
+    if operation == Operation.SCORES:
+        out[...] = centred @ (components / scale * model.weights[:, :, None]).swapaxes(1, 2)
+        return
+    centred /= scale
+    scores = centred @ components.swapaxes(1, 2)
+    centred -= scores @ components
+    if operation == Operation.ERRORS:
+        centred *= scale
+        out[:, :, 0] = xp.einsum("bmp,bmp->bm", centred, centred)
+    else:
+        centred *= model.noise_weight[:, None, None]
+        scores *= model.weights[:, None]
+        distance = xp.einsum("bmp,bmp->bm", centred, centred) + (scores * scores) @ xp.ones(
+            scores.shape[2]
+        )
+        out[:, :, 0] = model.constant[:, None] - distance / 2

@@ -1,0 +1,45 @@
+"""Quality metrics in array operations, for jobs too small to repay a compiled kernel."""
+
+import numpy as np
+
+from batchpca.arrays import Array
+from batchpca_kernels.records import Bounds, Cut, Metrics
+
+
+def reduce(spectra: Array, cut: Cut, bounds: Bounds | None, out: Metrics, suspect: Array) -> None:
+    """Fill `out`. Without `bounds`, the spectra are float64, descending and known to be valid."""
+    values = spectra
+    if bounds is not None:
+        values = np.sort(spectra, axis=1)[:, ::-1].astype(np.float64)
+        first, last = values[:, 0].copy(), values[:, -1].copy()
+        np.maximum(values, 0, out=values)
+    kept, unlisted = cut.kept[:, None], cut.unlisted[:, None]
+    if cut.fraction:
+        running = values.cumsum(axis=1)
+        short = running < cut.fraction * (running[:, -1:] + unlisted)
+        out.found[...] = short.sum(axis=1, keepdims=True) + 1
+        kept = np.minimum(kept, out.found)
+    head = values[:, : cut.width]
+    tail = values[:, cut.width :].sum(axis=1, keepdims=True) + unlisted
+    if cut.fraction or len(kept) > 1 or kept[0, 0] < cut.width:
+        is_kept = np.arange(cut.width) < kept
+        tail += np.where(is_kept, 0, head).sum(axis=1, keepdims=True)
+        head = np.where(is_kept, head, 0)
+    running = head.cumsum(axis=1)
+    total = running[:, -1:] + tail if cut.width else tail
+    n_features = cut.n_features[:, None]
+    if out.noise_curve.size:
+        tails = np.concatenate([np.broadcast_to(unlisted, total.shape), values[:, :0:-1]], axis=1)
+        left = n_features - np.arange(1, cut.width + 1)
+        out.noise_curve[...] = tails.cumsum(axis=1)[:, ::-1] / np.maximum(left, 1)
+    if out.explained.size:
+        out.explained[...] = head
+    if out.ratios.size:
+        out.ratios[...] = head / total
+    if out.cumulative.size:
+        out.cumulative[...] = running / total
+    out.noise[...] = tail / np.maximum(n_features - kept, 1)
+    out.total[...] = total
+    if bounds is not None:
+        within = (first >= bounds.smallest) & (total[:, 0] <= bounds.largest)
+        suspect[...] = ~(within & (last >= -bounds.negative * first))

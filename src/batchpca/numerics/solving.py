@@ -1,0 +1,188 @@
+"""The two ways to solve a tile in array operations: quickly, and whatever it holds."""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from batchpca.arrays import Array, namespace
+from batchpca.numerics import eigen
+from batchpca.numerics.eigen import LinearAlgebra, Solution
+from batchpca.numerics.moments import Options, Tile, difference
+from batchpca.precision import Precision
+from batchpca.status import Status, mark
+from batchpca_kernels.limits import SAFE_LARGEST, SAFE_SMALLEST
+
+_LARGEST_EXPONENT = 1000
+
+
+class Eigenpairs(NamedTuple):
+    """Arrays to fill for a tile. One without entries is skipped."""
+
+    values: Array
+    """float64 `(b, p)`: descending and not negative."""
+    components: Array
+    """`(b, width, p)`."""
+    mean: Array
+    """float64 `(b, p)`."""
+    deviations: Array
+    """float64 `(b, p)`."""
+
+
+def solve_ordinary(
+    tile: Tile,
+    options: Options,
+    precision: Precision,
+    linalg: LinearAlgebra,
+    out: Eigenpairs,
+    suspect: Array,
+) -> None:
+    """Solve the ordinary items and flag the others."""
+    xp = namespace(tile.data)
+    solution = eigen.solve(tile, options, out.components.shape[1], linalg)
+    values, variances = solution.values, solution.variances
+    first = values[:, 0]
+    negative, smallest, largest = precision.bounds
+    ordinary = (first >= smallest) & (first <= largest / values.shape[1])
+    if tile.counts is None:
+        ordinary &= (values[:, -1] >= -negative * first) & ~_is_asymmetric(tile.data, negative)
+    if options.standardize:
+        safe = (variances >= SAFE_SMALLEST) & (variances <= SAFE_LARGEST)
+        if not safe.all():
+            constant = variances == 0
+            if tile.counts is not None:
+                constant &= _ranges(tile.data, options.center) == 0
+            ordinary &= (safe | constant).all(axis=1)
+    suspect[...] = ~ordinary
+    _store(solution, tile, options, precision, out, slice(None))
+
+
+def solve_any(
+    tile: Tile,
+    options: Options,
+    precision: Precision,
+    linalg: LinearAlgebra,
+    out: Eigenpairs,
+    places: Array,
+    status: Array,
+) -> None:
+    """Solve the items at `places`, at any scale, or give each the status that says why not."""
+    xp = namespace(tile.data)
+    causes = _screen(tile.take(places), options, precision)
+    status[places] = causes
+    places = places[causes == 0]
+    if not len(places):
+        return
+    tile, units = _rescale(tile.take(places), options)
+    solution = eigen.solve(tile, options, out.components.shape[1], linalg)
+    values = solution.values
+    causes = xp.zeros(len(places), np.int8)
+    mark(causes, xp.isnan(values).any(axis=1), Status.NO_CONVERGENCE)
+    if options.standardize:
+        variances = solution.variances
+        negative = variances.min(axis=1) < -precision.bounds.negative * variances.max(axis=1)
+        # Only a correlation far above 1 overflows, and `solve` then returns zeros.
+        negative |= (values[:, 0] == 0) & (variances.max(axis=1) > 0)
+        mark(causes, negative, Status.NEGATIVE_EIGENVALUE)
+    else:
+        unit = units[:, :1]
+        mark(
+            causes,
+            values[:, -1] < -precision.bounds.negative * values[:, 0],
+            Status.NEGATIVE_EIGENVALUE,
+        )
+        varies = values[:, 0] > 0
+        values = values * unit * unit
+        mark(causes, varies & ((values[:, 0] == 0) | xp.isinf(values[:, 0])), Status.OUT_OF_RANGE)
+    precision.classify(values, causes)
+    if options.standardize:
+        deviations = xp.sqrt(xp.maximum(solution.variances, 0)) * units
+        lost = xp.isinf(deviations) | (
+            (solution.variances > 0) & (deviations < np.finfo(float).tiny)
+        )
+        mark(causes, lost.any(axis=1), Status.OUT_OF_RANGE)
+    status[places] = causes
+    _store(solution._replace(values=values), tile, options, precision, out, places, units)
+
+
+def _store(
+    solution: Solution,
+    tile: Tile,
+    options: Options,
+    precision: Precision,
+    out: Eigenpairs,
+    places: Array,
+    units: Array = None,
+) -> None:
+    xp = namespace(tile.data)
+    found = solution.values.shape[1]
+    out.values[places, :found] = xp.maximum(solution.values, 0)
+    if tile.is_wide:
+        out.values[places, found:] = 0
+        out.components[places, found:] = 0
+    if out.components.size:
+        out.components[places, :found] = eigen.fix_signs(solution.components, precision.tie)
+    if out.deviations.size:
+        deviations = xp.sqrt(xp.maximum(solution.variances, 0))
+        out.deviations[places] = deviations if units is None else deviations * units
+    if out.mean.size:
+        if tile.factors is None:
+            out.mean[places] = tile.data[:, 0] + solution.mean
+        else:
+            factors = tile.factors[:, 0]
+            out.mean[places] = (tile.data[:, 0] * factors + solution.mean) / factors
+
+
+def _is_asymmetric(matrices: Array, tolerance: float) -> Array:
+    xp = namespace(matrices)
+    matrices = matrices.astype(np.float64, copy=False)
+    sizes = xp.sqrt(tolerance * abs(matrices.diagonal(axis1=1, axis2=2)))
+    gaps = abs(matrices - matrices.swapaxes(1, 2))
+    return (gaps > sizes[:, :, None] * sizes[:, None, :]).any(axis=(1, 2))
+
+
+def _screen(tile: Tile, options: Options, precision: Precision) -> Array:
+    """Return the statuses that show before anything is computed."""
+    xp = namespace(tile.data)
+    causes = xp.zeros(len(tile.data), np.int8)
+    finite = xp.isfinite(tile.data.max(axis=(1, 2))) & xp.isfinite(tile.data.min(axis=(1, 2)))
+    mark(causes, ~finite, Status.NOT_FINITE)
+    if tile.counts is None:
+        mark(causes, _is_asymmetric(tile.data, precision.bounds.negative), Status.ASYMMETRIC)
+    else:
+        reference = tile.data[:, :1] if options.center else 0
+        mark(causes, (tile.data == reference).all(axis=(1, 2)), Status.NO_VARIANCE)
+    return causes
+
+
+def _ranges(tables: Array, center: bool) -> Array:
+    """Return, for each column, about its largest distance from what centring subtracts."""
+    xp = namespace(tables)
+    high, low = tables.max(axis=1), tables.min(axis=1)
+    if not center:
+        return xp.maximum(abs(high.astype(np.float64)), abs(low.astype(np.float64)))
+    return xp.minimum(difference(high, low), np.finfo(float).max)
+
+
+def _rescale(tile: Tile, options: Options) -> tuple[Tile, Array]:
+    """Bring the numbers near 1, exactly; return the tile and the unit of each column's deviation."""
+    xp = namespace(tile.data)
+    count, _, p = tile.data.shape
+    if tile.data.dtype.kind != "f" or (tile.counts is None and options.standardize):
+        return tile, xp.ones((count, p))
+    if tile.counts is None:
+        units = _power_of_two(xp.sqrt(abs(tile.data.astype(np.float64)).max(axis=(1, 2))))[
+            :, None, None
+        ]
+        return Tile(tile.data / units / units, None), units[:, 0]
+    ranges = _ranges(tile.data, options.center)
+    units = _power_of_two(ranges if options.standardize else ranges.max(axis=1, keepdims=True))
+    # A constant column can be of any size beside the others, and must not overflow.
+    factors = xp.where(ranges > 0, 1 / units, 1.0)
+    return tile._replace(factors=factors[:, None, :]), units
+
+
+def _power_of_two(sizes: Array) -> Array:
+    xp = namespace(sizes)
+    return xp.ldexp(
+        xp.ones(sizes.shape), xp.clip(xp.frexp(sizes)[1], -_LARGEST_EXPONENT, _LARGEST_EXPONENT)
+    )

@@ -1,0 +1,58 @@
+"""The arrays of a result, filled tile by tile."""
+
+from typing import Any, TypeAlias
+
+import numpy as np
+
+from batchpca.arrays import Array, Items, Namespace, move, namespace
+
+Fields: TypeAlias = dict[str, tuple[tuple[int, ...], Any]]
+"""The shape for one item, and the dtype, of each array."""
+Window: TypeAlias = dict[str, Array]
+"""One tile's part of each array."""
+
+
+def blank_invalid(window: Window) -> None:
+    """Set the numbers of the items that have a status to NaN, and their counts to zero."""
+    xp = namespace(window["status"])
+    if xp.count_nonzero(window["status"]):
+        invalid = xp.flatnonzero(window["status"])
+        for name, array in window.items():
+            if name != "status" and array.size:
+                array[invalid] = np.nan if array.dtype.kind == "f" else 0
+
+
+class Outputs:
+    """Arrays with one leading axis over the items, and a `status` among them."""
+
+    def __init__(self, home: Namespace, count: int, fields: Fields) -> None:
+        self._home = home
+        self._fields = fields
+        self.arrays = self._allocate(home, count)
+
+    def _allocate(self, xp: Namespace, count: int) -> Window:
+        arrays = {
+            name: xp.empty((count, *shape), dtype) for name, (shape, dtype) in self._fields.items()
+        }
+        arrays["status"] = xp.zeros(count, np.int8)
+        return arrays
+
+    def _is_direct(self, items: Items, xp: Namespace) -> bool:
+        return xp is self._home and isinstance(items, slice)
+
+    def open(self, items: Items, count: int, xp: Namespace) -> Window:
+        """Return contiguous arrays of `xp` for `count` items to be written into."""
+        if not self._is_direct(items, xp):
+            return self._allocate(xp, count)
+        if count == len(self.arrays["status"]):
+            return self.arrays
+        return {name: array[items] for name, array in self.arrays.items()}
+
+    def close(self, items: Items, window: Window, xp: Namespace) -> None:
+        """Blank the invalid items of `window`, and store it."""
+        blank_invalid(window)
+        if not self._is_direct(items, xp):
+            places = items if isinstance(items, slice) else move(items, self._home)
+            for name, array in window.items():
+                if array.size:
+                    self.arrays[name][places] = move(array, self._home)

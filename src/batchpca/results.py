@@ -1,0 +1,281 @@
+"""The results: immutable, picklable and indexed like their batch."""
+
+import dataclasses
+import functools
+import math
+from collections.abc import Iterator
+from typing import Any, ClassVar, Self
+
+import numpy as np
+
+from batchpca import projection
+from batchpca.arguments import check_flag
+from batchpca.arrays import Array, move, namespace, on_device_of, spread
+from batchpca.batches.base import Batch
+from batchpca.numerics.model import Fit, scales
+from batchpca.outputs import Window
+from batchpca.precision import Precision
+from batchpca_kernels.limits import EPSILON
+from batchpca_kernels.records import Operation
+
+
+def _frozen(value: Any) -> Any:
+    if isinstance(value, np.ndarray):
+        value.setflags(write=False)
+    return value
+
+
+@dataclasses.dataclass(frozen=True, eq=False, repr=False)
+class _Result:
+    status: Array
+    """`(...)`: 0, or the `Status` that says why the item is NaN."""
+    backend: str
+    """"cpu" or "cuda"."""
+
+    _PER_COMPONENT: ClassVar[tuple[str, ...]] = ()
+
+    def __post_init__(self) -> None:
+        for value in vars(self).values():
+            _frozen(value)
+
+    def _fields(self) -> dict[str, Any]:
+        return {field.name: getattr(self, field.name) for field in dataclasses.fields(self)}
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return type(self), tuple(self._fields().values())
+
+    @property
+    def shape(self) -> tuple[int, ...]:
+        """The shape of the batch; empty for a single problem."""
+        return tuple(self.status.shape)
+
+    @property
+    def valid(self) -> Array:
+        """`(...)`: whether each item has a result."""
+        with on_device_of(self.status):
+            return self.status == 0
+
+    def __bool__(self) -> bool:
+        return True
+
+    def __len__(self) -> int:
+        if not self.shape:
+            raise TypeError("This result is for a single problem, so it has no items.")
+        return self.shape[0]
+
+    def __iter__(self) -> Iterator[Self]:
+        return map(self.__getitem__, range(len(self)))
+
+    def __getitem__(self, key: Any) -> Self:
+        """Select items, as NumPy would from an array of the batch's shape."""
+        with on_device_of(self.status):
+            # This refuses a key that reaches beyond the batch axes.
+            self.status[key]
+            keys = key if isinstance(key, tuple) else (key,)
+            fields = self._fields()
+            for name, value in fields.items():
+                if hasattr(value, "shape"):
+                    fields[name] = value[(*keys, *[slice(None)] * (value.ndim - len(self.shape)))]
+            if "n_components" in fields:
+                xp = namespace(self.status)
+                counts = fields["n_components"] = xp.asarray(fields["n_components"])
+                if counts.size:
+                    kept = (*[slice(None)] * counts.ndim, slice(int(counts.max())))
+                    fields |= {name: fields[name][kept] for name in self._PER_COMPONENT}
+        return type(self)(**fields)
+
+    def _describe(self) -> dict[str, str]:
+        return {}
+
+    def __repr__(self) -> str:
+        parts = {"shape": str(self.shape)} if self.shape else {}
+        with on_device_of(self.status):
+            parts |= self._describe()
+            if invalid := int((self.status != 0).sum()):
+                parts["invalid"] = str(invalid)
+        parts["backend"] = repr(self.backend)
+        return f"{type(self).__name__}({', '.join(map('='.join, parts.items()))})"
+
+
+@dataclasses.dataclass(frozen=True, eq=False, repr=False)
+class QualityCurve(_Result):
+    """The metrics for every number of components: entry j is for k = j + 1."""
+
+    cumulative_ratio: Array
+    """`(..., p)`."""
+    noise_variance: Array
+    """`(..., p)`."""
+
+    def _describe(self) -> dict[str, str]:
+        return {"length": str(self.cumulative_ratio.shape[-1])}
+
+
+@dataclasses.dataclass(frozen=True, eq=False, repr=False)
+class QualityMetrics(_Result):
+    """How much of each item's variance its first k components explain.
+
+    Where k differs by item, arrays are as wide as the largest k and padded with zeros; the
+    cumulative ratio stays at its last value.
+    """
+
+    explained_variance: Array
+    """`(..., k)`: the largest eigenvalues."""
+    explained_variance_ratio: Array
+    """`(..., k)`: their shares of the total variance."""
+    cumulative_ratio: Array
+    """`(..., k)`."""
+    noise_variance: Array
+    """`(...)`: the mean of the other p - k eigenvalues, and 0 when there are none."""
+    total_variance: Array
+    """`(...)`."""
+    n_components: Array
+    """`(...)`: each item's k."""
+
+    _PER_COMPONENT: ClassVar[tuple[str, ...]] = (
+        "explained_variance",
+        "explained_variance_ratio",
+        "cumulative_ratio",
+    )
+
+    def _describe(self) -> dict[str, str]:
+        width = self.explained_variance.shape[-1]
+        fewest = int(self.n_components.min()) if math.prod(self.shape) else width
+        parts = {"n_components": str(width) if fewest == width else f"{fewest}..{width}"}
+        if not self.shape:
+            ratios = [f"{ratio:.4g}" for ratio in self.explained_variance_ratio[:5].tolist()]
+            parts["explained_variance_ratio"] = f"[{', '.join(ratios + ['...'] * (width > 5))}]"
+            parts["noise_variance"] = f"{float(self.noise_variance):.4g}"
+        return parts
+
+
+@dataclasses.dataclass(frozen=True, eq=False, repr=False)
+class PCAResult(QualityMetrics):
+    """Principal components with their quality metrics.
+
+    The methods take `(m, p)` rows for every item, `(..., m, p)` rows item by item, or a list
+    with one table for each item, which gives a list. A row with a NaN gives NaN.
+    """
+
+    components: Array
+    """`(..., k, p)`: rows of unit length, whose entry of largest magnitude is positive."""
+    eigenvalues: Array | None
+    """`(..., p)`; None when k was a positive integer, unless `keep_spectrum` was set."""
+    n_samples: Array | None
+    """`(...)`; None for covariance matrices that came without it."""
+    index: Array | None
+    """The items' labels; None for a batch that has none."""
+    # These two stay in float64, so that data far from the origin is centred exactly.
+    _mean: Array
+    _deviations: Array
+    _standardized: bool
+    _stored_epsilon: float
+    """The round-off of the covariances."""
+
+    _PER_COMPONENT: ClassVar[tuple[str, ...]] = (*QualityMetrics._PER_COMPONENT, "components")
+
+    @functools.cached_property
+    def mean(self) -> Array:
+        """`(..., p)`: what is subtracted from each column."""
+        with on_device_of(self.status):
+            return _frozen(self._mean.astype(self.components.dtype, copy=False))
+
+    @functools.cached_property
+    def scale(self) -> Array:
+        """`(..., p)`: what each column is then divided by."""
+        with on_device_of(self.status):
+            scale = scales(self._deviations, self._standardized)
+            return _frozen(scale.astype(self.components.dtype, copy=False))
+
+    def _describe(self) -> dict[str, str]:
+        return {"n_features": str(self.components.shape[-1])} | super()._describe()
+
+    def _apply(self, data: Any, operation: Operation, whiten: bool = False) -> Any:
+        fit = Fit(
+            self.components,
+            self._mean,
+            self._deviations,
+            self.explained_variance,
+            self.noise_variance,
+            self.n_components,
+        )
+        return projection.apply(
+            fit, self._standardized, self._stored_epsilon, data, operation, whiten
+        )
+
+    def transform(self, X: Any, whiten: bool = False) -> Array:
+        """Return the scores of the rows, `(..., m, k)`.
+
+        With `whiten`, each score has variance 1; that of a component at round-off level is 0.
+        """
+        return self._apply(X, Operation.SCORES, check_flag(whiten, "whiten"))
+
+    def inverse_transform(self, Z: Any) -> Array:
+        """Return the rows, `(..., m, p)`, that have the unwhitened scores `Z`."""
+        return self._apply(Z, Operation.ROWS)
+
+    def reconstruction_error(self, X: Any) -> Array:
+        """Return each row's squared distance, `(..., m)`, from `inverse_transform(transform(X))`."""
+        return self._apply(X, Operation.ERRORS)
+
+    def score_samples(self, X: Any) -> Array:
+        """Return the log-likelihood, `(..., m)`, of each row once it is centred and scaled.
+
+        The model is Gaussian, with the explained variances on the kept axes and the noise
+        variance on the rest. A variance below round-off level counts as that level.
+        """
+        return self._apply(X, Operation.LIKELIHOODS)
+
+
+def _per_item(array: Array, shape: tuple[int, ...]) -> Array:
+    """Give one number for each item the batch's shape; for a single problem that is a scalar."""
+    return array.reshape(shape)[()]
+
+
+def _unflattened(array: Array, shape: tuple[int, ...]) -> Array:
+    return array.reshape(shape + array.shape[1:])
+
+
+def _metric_fields(arrays: Window, shape: tuple[int, ...], backend: str) -> tuple[Any, ...]:
+    return (
+        _per_item(arrays["status"], shape),
+        backend,
+        _unflattened(arrays["explained"], shape),
+        _unflattened(arrays["ratios"], shape),
+        _unflattened(arrays["cumulative"], shape),
+        _per_item(arrays["noise"], shape),
+        _per_item(arrays["total"], shape),
+        arrays["n_components"].reshape(shape),
+    )
+
+
+def assemble_metrics(arrays: Window, shape: tuple[int, ...], backend: str) -> QualityMetrics:
+    return QualityMetrics(*_metric_fields(arrays, shape, backend))
+
+
+def assemble_curve(arrays: Window, shape: tuple[int, ...], backend: str) -> QualityCurve:
+    curves = (_unflattened(arrays[name], shape) for name in ("cumulative", "noise_curve"))
+    return QualityCurve(_per_item(arrays["status"], shape), backend, *curves)
+
+
+def assemble_pca(
+    arrays: Window, batch: Batch, standardized: bool, precision: Precision, backend: str
+) -> PCAResult:
+    shape, status, deviations = batch.shape, arrays["status"], arrays["deviations"]
+    xp = namespace(status)
+    mean, n_samples = arrays["mean"], batch.n_samples
+    if not mean.shape[1]:
+        zeros = xp.where(status == 0, 0.0, np.nan)[:, None] if status.any() else xp.zeros(1)
+        mean = spread(zeros, deviations.shape)
+    if n_samples is not None:
+        n_samples = _per_item(spread(move(n_samples, xp), status.shape), shape)
+    return PCAResult(
+        *_metric_fields(arrays, shape, backend),
+        _unflattened(arrays["components"], shape),
+        _unflattened(arrays["eigenvalues"], shape) if arrays["eigenvalues"].shape[1] else None,
+        n_samples,
+        None,
+        _unflattened(mean, shape),
+        _unflattened(deviations, shape),
+        standardized,
+        EPSILON if batch.has_rows else precision.epsilon,
+    )

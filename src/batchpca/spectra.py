@@ -1,0 +1,182 @@
+"""Eigenvalues that the caller has computed, and their way through a back end."""
+
+import math
+from collections.abc import Callable, Collection
+from typing import Any
+
+import numpy as np
+
+from batchpca import summary
+from batchpca.arguments import check_counts, check_per_item
+from batchpca.arrays import (
+    Array,
+    Stack,
+    as_real_array,
+    as_real_arrays,
+    common_dtype,
+    is_list_of,
+    move,
+    namespace,
+    per_item,
+)
+from batchpca.backends.dispatch import choose_backend
+from batchpca.backends.protocol import Engine, Job
+from batchpca.batches.base import Part
+from batchpca.batches.table_list import padded_parts
+from batchpca.outputs import Fields, Outputs, Window
+from batchpca.precision import FLOAT32, choose_precision, natural_dtype
+from batchpca.selection import Selection
+from batchpca.status import Status, mark
+from batchpca_kernels.records import Cut, Metrics
+
+# Total minus head is off by about epsilon x total, and the noise variance promises 1e-3 in
+# float32 and 1e-8 in float64. So the tail must be at least these shares of the total.
+_SMALLEST_TAIL_FLOAT32 = 2 * 2.0**-23 / 1e-3
+_SMALLEST_TAIL_FLOAT64 = 4 * 2.0**-52 / 1e-8
+
+Measure = Callable[[Array], Array]
+"""Maps `(b, p)` float64 ratios to one number for each spectrum."""
+
+
+class Spectra:
+    def __init__(
+        self, eigenvalues: Any, n_features: Any, total_variance: Any, dtype: Any, backend: Any
+    ) -> None:
+        if is_list_of(eigenvalues, 1):
+            arrays = as_real_arrays(eigenvalues, "eigenvalues", 1, "a spectrum, (p,)")
+            self.sample, self._dtype = arrays[0], common_dtype(arrays)
+            self.shape: tuple[int, ...] = (len(arrays),)
+            self.lengths = np.fromiter(map(len, arrays), np.int64, len(arrays))
+            if not self.lengths.all():
+                raise ValueError(f"eigenvalues[{self.lengths.argmin()}] is empty.")
+            self._parts = list(padded_parts(arrays, self.lengths, self._dtype, False))
+        else:
+            self.sample = array = as_real_array(eigenvalues, "eigenvalues")
+            if not array.ndim or not array.shape[-1]:
+                raise ValueError(
+                    f"eigenvalues has shape {array.shape}; it must be (..., p), with p at least 1."
+                )
+            stack = Stack(array, 1)
+            self.shape, self._dtype = stack.shape, array.dtype
+            self.lengths = np.array([array.shape[-1]], np.int64)
+            self._parts = [Part(stack.count, array.shape[-1:], stack.__getitem__, stack.is_flat)]
+        self.precision = choose_precision(self._dtype, dtype)
+        self._totals = (
+            None
+            if total_variance is None
+            else check_per_item(total_variance, "total_variance", self.shape)
+        )
+        self._n_features = (
+            self.lengths if n_features is None else self._check_n_features(n_features)
+        )
+        self._backend = backend
+        self.backend_used = ""
+
+    def _check_n_features(self, value: Any) -> Array:
+        counts = check_counts(value, "n_features", self.shape)
+        counts, lengths = np.broadcast_arrays(
+            np.where(counts == 0, self.lengths, counts), self.lengths
+        )
+        wrong = np.flatnonzero(counts != lengths if self._totals is None else counts < lengths)
+        if len(wrong):
+            i = wrong[0]
+            item = f" for item {i}" if len(counts) > 1 else ""
+            raise ValueError(
+                f"n_features is {counts[i]}{item}, but there are {lengths[i]} eigenvalues; pass "
+                "one for each feature, or pass total_variance with a spectrum that is cut short."
+            )
+        return counts.copy()
+
+    def run(
+        self, selection: Selection, wanted: Collection[str], measure: Measure | None = None
+    ) -> Window:
+        """Return the `wanted` metrics, or the `measure` of each spectrum."""
+        width, dtype = selection.width if wanted or measure else 0, self.precision.dtype
+        if self._totals is not None:
+            wanted = (*wanted, "noise")
+        fields: Fields = summary.metric_fields(wanted, selection, width, dtype)
+        fields["measure"] = ((int(measure is not None),), dtype)
+        outputs = Outputs(namespace(self.sample), math.prod(self.shape), fields)
+        jobs = [
+            Job("spectra", part, self._dtype, self.precision, width, True, part.item_shape[0])
+            for part in self._parts
+        ]
+        backend = choose_backend(self._backend, self.sample, jobs)
+        self.backend_used = backend.name
+        for job in jobs:
+            self._run_job(job, backend.engine(job), selection, measure, outputs)
+        return outputs.arrays
+
+    def _run_job(
+        self,
+        job: Job,
+        engine: Engine,
+        selection: Selection,
+        measure: Measure | None,
+        outputs: Outputs,
+    ) -> None:
+        xp, part, width = engine.xp, job.part, min(job.width, job.order)
+
+        def work(span: slice) -> None:
+            items, count = part.items(span), span.stop - span.start
+            window = outputs.open(items, count, xp)
+            spectra, status = move(part.read(span), xp), window["status"]
+            cut = summary.cut_for(selection, width, self._n_features, items, xp)
+            out = summary.metrics_in(window)
+            if measure:
+                out = out._replace(ratios=xp.empty((count, width), out.ratios.dtype))
+            if self._totals is not None:
+                totals = move(per_item(self._totals, items), xp).astype(np.float64)
+                lengths = move(per_item(self.lengths, items), xp)
+                excess = totals - xp.maximum(spectra, 0).sum(axis=1, dtype=np.float64)
+                cut = cut._replace(
+                    unlisted=xp.where((cut.n_features > lengths) & (excess > 0), excess, 0.0)
+                )
+            suspect = xp.zeros(count, np.int8)
+            engine.reduce(spectra, cut, self.precision.bounds, _first_columns(out, width), suspect)
+            if xp.count_nonzero(suspect):
+                places = xp.flatnonzero(suspect)
+                causes = status[places]
+                self.precision.classify(
+                    spectra[places].astype(np.float64), causes, per_item(cut.unlisted, places)
+                )
+                status[places] = causes
+            if self._totals is not None:
+                self._check_totals(totals, excess, lengths, cut, out, status)
+            if width < job.width:
+                _pad_columns(out, width)
+            if measure:
+                window["measure"][:, 0] = measure(out.ratios.astype(np.float64, copy=False))
+            outputs.close(items, window, xp)
+
+        engine.for_each_tile(work)
+
+    def _check_totals(
+        self, totals: Array, excess: Array, lengths: Array, cut: Cut, out: Metrics, status: Array
+    ) -> None:
+        """Mark the items whose total variance, `excess` above their eigenvalues' sum, cannot serve."""
+        assert self._totals is not None
+        xp = namespace(status)
+        is_short = cut.n_features > lengths
+        coarse = FLOAT32 in (natural_dtype(self._dtype), natural_dtype(self._totals.dtype))
+        slack = self.precision.bounds.negative * totals
+        mark(status, ~xp.isfinite(totals), Status.NOT_FINITE)
+        mark(status, (excess < -slack) | (~is_short & (excess > slack)), Status.TOTAL_MISMATCH)
+        kept = out.found[:, 0] if cut.fraction else cut.kept
+        mark(status, kept > lengths, Status.FRACTION_NOT_REACHED)
+        if cut.width or not cut.fraction:
+            tail = out.noise[:, 0].astype(np.float64) * (cut.n_features - kept)
+            share = _SMALLEST_TAIL_FLOAT32 if coarse else _SMALLEST_TAIL_FLOAT64
+            mark(status, is_short & (tail < share * totals), Status.TAIL_CANCELS)
+
+
+def _first_columns(out: Metrics, width: int) -> Metrics:
+    return Metrics(*[array[:, :width] for array in out[:4]], *out[4:])
+
+
+def _pad_columns(out: Metrics, width: int) -> None:
+    """Fill the columns that a part's short spectra do not reach."""
+    for array in (out.explained, out.ratios, out.noise_curve):
+        array[:, width:] = 0
+    if out.cumulative.size:
+        out.cumulative[:, width:] = out.cumulative[:, width - 1 : width]

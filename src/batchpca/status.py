@@ -1,0 +1,99 @@
+"""Why an item has no result."""
+
+from enum import IntEnum
+from typing import Any
+
+import numpy as np
+
+from batchpca.arrays import Array, move
+
+
+class Status(IntEnum):
+    """The values of a result's `status`."""
+
+    OK = 0
+    NOT_FINITE = 1
+    NO_VARIANCE = 2
+    TOO_FEW_ROWS = 3
+    NEGATIVE_EIGENVALUE = 4
+    ASYMMETRIC = 5
+    OUT_OF_RANGE = 6
+    NO_CONVERGENCE = 7
+    TOTAL_MISMATCH = 8
+    TAIL_CANCELS = 9
+    FRACTION_NOT_REACHED = 10
+
+    @property
+    def cause(self) -> str:
+        """The status in words."""
+        return _CAUSES[self]
+
+
+_CAUSES = {
+    Status.OK: "it is valid",
+    Status.NOT_FINITE: "it holds NaN or infinity",
+    Status.NO_VARIANCE: "it has no variance (its largest eigenvalue is zero)",
+    Status.TOO_FEW_ROWS: (
+        "it has too few rows (it needs more than ddof, two to be centred, "
+        "and one for each component)"
+    ),
+    Status.NEGATIVE_EIGENVALUE: "it has a negative eigenvalue, beyond round-off",
+    Status.ASYMMETRIC: "its covariance matrix is not symmetric",
+    Status.OUT_OF_RANGE: (
+        "the dtype of the results cannot hold its variance, mean or scale "
+        "(rescale the data, or use float64)"
+    ),
+    Status.NO_CONVERGENCE: "the eigensolver did not converge",
+    Status.TOTAL_MISMATCH: (
+        "total_variance does not match its eigenvalues (it must equal their sum, "
+        "or exceed it when n_features says that some are left out)"
+    ),
+    Status.TAIL_CANCELS: (
+        "total_variance minus the kept eigenvalues cancels too far to give the noise variance "
+        "(pass the whole spectrum)"
+    ),
+    Status.FRACTION_NOT_REACHED: (
+        "its eigenvalues do not reach that fraction of total_variance (pass more of them)"
+    ),
+}
+
+
+class InvalidInputError(ValueError):
+    """At least one item of a batch has no result.
+
+    Attributes
+    ----------
+    item : tuple of int
+        The index of the first such item; empty for a single problem.
+    status : Status
+        Its cause.
+    count : int
+        The number of invalid items.
+    """
+
+    def __init__(self, item: tuple[int, ...], status: Status, count: int, size: int) -> None:
+        super().__init__(item, status, count, size)
+        self.item, self.status, self.count, self._size = item, status, count, size
+
+    def __str__(self) -> str:
+        if not self.item:
+            return f"The input is invalid: {self.status.cause}."
+        name = self.item[0] if len(self.item) == 1 else self.item
+        return (
+            f"Invalid item {name}: {self.status.cause}. {self.count} of {self._size} items "
+            f"{'is' if self.count == 1 else 'are'} invalid; "
+            'on_invalid="nan" gives NaN for those and solves the rest.'
+        )
+
+
+def mark(status: Array, condition: Any, cause: Status) -> None:
+    """Give `cause` to the items that meet `condition` and have no status yet."""
+    status[condition & (status == 0)] = int(cause)
+
+
+def raise_if_invalid(status: Array, shape: tuple[int, ...]) -> None:
+    if status.any():
+        codes = move(status, np)
+        bad = np.flatnonzero(codes)
+        item = tuple(map(int, np.unravel_index(bad[0], shape)))
+        raise InvalidInputError(item, Status(codes[bad[0]]), len(bad), len(codes))

@@ -1,0 +1,80 @@
+"""The steps from spectra to metrics that the two verbs and `quality_metrics` share."""
+
+import math
+from collections.abc import Callable, Collection
+from typing import Any
+
+import numpy as np
+
+from batchpca.arrays import Array, Items, Namespace, move, namespace, per_item, spread
+from batchpca.outputs import Fields, Window, blank_invalid
+from batchpca.selection import Selection
+from batchpca.status import raise_if_invalid
+from batchpca_kernels.records import Cut, Metrics
+
+QUALITY = ("explained", "ratios", "cumulative", "noise", "total")
+"""The `Metrics` that a `QualityMetrics` holds."""
+PER_COMPONENT = ("explained", "ratios", "cumulative", "components")
+
+_NOTHING_UNLISTED = np.zeros(1)
+_ONE_PASS_BYTES = 2**23
+
+
+def metric_fields(wanted: Collection[str], selection: Selection, width: int, dtype: Any) -> Fields:
+    fields: Fields = {}
+    for name in Metrics._fields[:-1]:
+        columns = 1 if name in ("noise", "total") else width
+        fields[name] = ((columns if name in wanted else 0,), dtype)
+    fields["found"] = ((int(selection.fraction > 0),), np.int64)
+    return fields
+
+
+def metrics_in(window: Window) -> Metrics:
+    return Metrics._make([window[name] for name in Metrics._fields])
+
+
+def cut_for(
+    selection: Selection, width: int, n_features: Array, items: Items, xp: Namespace
+) -> Cut:
+    """Return the cut for some items, of which at most `width` components exist."""
+    kept = per_item(selection.kept, items)
+    if len(selection.kept) > 1 or kept[0] > width:
+        kept = np.minimum(kept, width)
+    arrays = kept, per_item(n_features, items), _NOTHING_UNLISTED
+    return Cut(*[move(array, xp) for array in arrays], width, selection.fraction)
+
+
+def run_selected(
+    run: Callable[[Selection, bool], Window],
+    selection: Selection,
+    shape: tuple[int, ...],
+    item_bytes: int,
+    raises: bool,
+) -> Window:
+    """Call `run(selection, in_full)`, and add `n_components` to the arrays that it returns.
+
+    A fraction leaves the arrays' width open. Where the widest possible ones, of `item_bytes`
+    for each item, would be large, a first pass finds the counts alone.
+    """
+    count = math.prod(shape)
+    if selection.fraction and count > 1 and count * item_bytes > _ONE_PASS_BYTES:
+        first = run(selection, False)
+        if raises:
+            raise_if_invalid(first["status"], shape)
+        selection = Selection(move(first["found"][:, 0], np))
+        arrays = run(selection, True)
+        arrays["status"][first["status"] > 0] = first["status"][first["status"] > 0]
+        blank_invalid(arrays)
+    else:
+        arrays = run(selection, True)
+    if raises:
+        raise_if_invalid(arrays["status"], shape)
+    xp = namespace(arrays["status"])
+    if selection.fraction:
+        arrays["n_components"] = arrays["found"][:, 0]
+        width = int(arrays["found"].max()) if count else 0
+        for name in arrays.keys() & PER_COMPONENT:
+            arrays[name] = arrays[name][:, :width].copy()
+    else:
+        arrays["n_components"] = spread(move(selection.kept, xp), (count,))
+    return arrays
