@@ -6,7 +6,7 @@ entry is about 1.
 
 import math
 
-from batchpca_kernels.common.ops import Flag, Value, Values, filled, select, shared
+from batchpca_kernels.common.ops import Value, Values, filled, select, shared
 
 # A sum of squares below this is nothing beside a matrix of size 1, and its inverse is finite.
 NEGLIGIBLE_SQUARE = 1e-240
@@ -117,22 +117,3 @@ def back_transform(matrix: Values, p: int, vectors: Values, count: int) -> None:
         row = matrix[row_start(i) :]
         for vector in range(count):
             reflect(row, row[i], vectors[vector * p :], i)
-
-
-@shared
-def kept_grading(matrix: Values, p: int, deviations: Values, growth: float) -> Flag:
-    """Whether no reflection added more than `growth` times its own size to any variable.
-
-    Sorting the variables by size nearly always ensures this, and the small eigenvalues are then
-    as accurate as the large. It fails where a variable is almost uncorrelated with the next.
-    """
-    kept = filled(matrix[0], 0.0) == 0.0
-    for i in range(2, p):
-        row = matrix[row_start(i) :]
-        mixed = filled(row[0], 0.0)
-        for j in range(i):
-            mixed += abs(row[j]) * deviations[j]
-        mixed *= row[i]
-        for j in range(i):
-            kept &= abs(row[j]) * mixed <= growth * deviations[j]
-    return kept

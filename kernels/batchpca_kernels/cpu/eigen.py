@@ -1,9 +1,14 @@
-"""Eigenvalues and leading eigenvectors of packed symmetric matrices."""
+"""Eigenvalues and leading eigenvectors of packed symmetric matrices.
+
+Householder and QL solve every item. Variables in mixed units are first ordered by size, which
+usually preserves the small eigenvalues; where a check shows that it did not, Jacobi's method
+solves the item's group again.
+"""
 
 import math
 from typing import Any
 
-from batchpca_kernels.common import householder, ql
+from batchpca_kernels.common import grading, householder, jacobi, ql
 from batchpca_kernels.common.householder import row_start
 from batchpca_kernels.common.metrics import is_ordinary
 from batchpca_kernels.common.ops import Flag, Value, Values, any_item, filled, select
@@ -13,11 +18,9 @@ from batchpca_kernels.cpu.buffer import narrow, part, wide
 from batchpca_kernels.cpu.compiler import Array, Input, Output, Scratch, helper, inlined, kernel
 from batchpca_kernels.cpu.transfer import flag_unless, group_at, per_item, write_run
 from batchpca_kernels.cpu.vector import NARROW, PARTS, WIDE, power_of_two_below
-from batchpca_kernels.limits import GRADED_SPREAD, SAFE_LARGEST, SAFE_SMALLEST
+from batchpca_kernels.limits import GRADED_SPREAD, RESOLVED_SHARE, SAFE_LARGEST, SAFE_SMALLEST
 from batchpca_kernels.records import Bounds
 
-# Its square times EPSILON is the relative error that a reflection may add to a variance.
-_GROWTH = 300.0
 _VECTORS_PER_REPLAY = 4
 
 
@@ -53,88 +56,40 @@ def _normalise(
 
 
 @helper
-def _order_by_variance(
-    matrix: Values, p: int, deviations: Values, order: Values, spare: Values
-) -> None:
-    """Move the largest variables to the end, where the reduction starts."""
-    sort_ascending(deviations, order, p, True)
-    for j in range(row_start(p)):
-        spare[j] = matrix[j]
-    for i in range(p):
-        row = matrix[row_start(i) :]
-        for j in range(i + 1):
-            high = max(order[i], order[j])
-            row[j] = spare[0.5 * high * (high + 1.0) + min(order[i], order[j])]
-
-
-@inlined
-def _reduce_group(
-    matrix: Values,
-    p: int,
-    divisor: Value,
-    standardize: bool,
-    deviations_out: Any,
-    width: int,
-    diagonal: Values,
-    off: Values,
-    order: Values,
-    work: Values,
-) -> tuple[Value, Flag]:
-    """Tridiagonalise a group; `order[0]` is negative if its variables stayed in place."""
-    deviations, work, spare = work, work[p:], work[3 * p :]
-    unit, ordinary, graded = _normalise(matrix, p, divisor, standardize, deviations, work)
-    write_run(deviations, width, deviations_out, 0)
-    order[0] = -1.0
-    if any_item(graded):
-        _order_by_variance(matrix, p, deviations, order, spare)
-    householder.tridiagonalise(matrix, p, diagonal, off, work)
-    if any_item(graded):
-        ordinary &= (not graded) | householder.kept_grading(matrix, p, deviations, _GROWTH)
-    return unit, ordinary
-
-
-@inlined
-def _finish_values(
+def _write_values(
     ascending: Values,
     p: int,
     unit: Value,
     rank: Value,
     bounds: tuple[float, float, float],
-    values: Values,
+    work: Values,
+    target: Any,
 ) -> Flag:
+    """Write the eigenvalues, largest first, and return whether they are within `bounds`."""
     total = filled(unit, 0.0)
     for j in range(p):
         value = ascending[p - 1 - j]
-        values[j] = select((value < ql.NEGLIGIBLE) | (rank <= j), 0.0, value) * unit
+        work[j] = select((value < ql.NEGLIGIBLE) | (rank <= j), 0.0, value) * unit
         total += abs(value)
-    return is_ordinary(values[0], ascending[0] * unit, total * unit, bounds)
+    write_run(work, p, target, 0)
+    return is_ordinary(work[0], ascending[0] * unit, total * unit, bounds)
 
 
-@inlined
+@helper
 def _write_components(
-    vectors: Values,
-    count: int,
-    matrix: Values,
-    p: int,
-    order: Values,
-    tie: float,
-    work: Values,
-    target: Any,
-    start: int,
+    vectors: Values, count: int, p: int, order: Values, tie: float, target: Any, start: int
 ) -> None:
-    restored = work[count * p :]
-    for j in range(count * p):
-        work[j] = vectors[j]
-    householder.back_transform(matrix, p, work, count)
+    """Put the variables back in the caller's order and write; there is room for one more vector."""
+    restored = vectors[count * p :]
     for index in range(count):
-        vector = work[index * p :]
+        vector = vectors[index * p :]
         if any_item(order[0] >= 0.0):
             for j in range(p):
                 restored[order[j]] = vector[j]
             for j in range(p):
                 vector[j] = restored[j]
         fix_sign(vector, p, tie)
-    write_run(work, count * p, target, start * p)
+    write_run(vectors, count * p, target, start * p)
 
 
 @kernel
@@ -154,12 +109,10 @@ def _solve(
 ) -> None:
     diagonal, off, places = wide(buffers[0]), wide(buffers[1]), wide(buffers[2])
     log, vectors = wide(buffers[3]), wide(buffers[4])
-    orders, units, work, sweeps = (
-        narrow(buffers[5]),
-        narrow(buffers[6]),
-        narrow(buffers[7]),
-        buffers[8],
-    )
+    orders, units, graded = narrow(buffers[5]), narrow(buffers[6]), narrow(buffers[7])
+    work, copies, sweeps = narrow(buffers[8]), narrow(buffers[9]), buffers[10]
+    # Jacobi's vectors take the place of the log, which has been replayed by then.
+    turned = narrow(buffers[3])
     count, k, size = len(suspect), components_out.shape[1], row_start(p)
     capacity = len(buffers[3]) // WIDE - 2
     for block in range(0, count, WIDE):
@@ -168,30 +121,23 @@ def _solve(
         if groups < PARTS:
             for j in range(p):
                 diagonal[j] = off[j] = 0.0
+
         for g in range(groups):
-            first = block + g * NARROW
-            units[g], ordinary = _reduce_group(
-                matrices[g * size :],
-                p,
-                per_item(divisors, first),
-                standardize,
-                group_at(deviations_out, first),
-                deviations_out.shape[1],
-                part(diagonal, g),
-                part(off, g),
-                orders[g * p :],
-                work,
+            first, matrix, order = block + g * NARROW, matrices[g * size :], orders[g * p :]
+            units[g], safe, is_graded = _normalise(
+                matrix, p, per_item(divisors, first), standardize, work, work[p:]
             )
-            flag_unless(ordinary, suspect, first)
+            flag_unless(safe, suspect, first)
+            write_run(work, deviations_out.shape[1], group_at(deviations_out, first), 0)
+            order[0] = -1.0
+            graded[g] = select(is_graded, 1.0, 0.0)
+            if any_item(is_graded):
+                grading.order_by_size(matrix, p, work, order, copies[g * size :])
+            householder.tridiagonalise(matrix, p, part(diagonal, g), part(off, g), work)
+
         used = ql.diagonalise(diagonal, off, p, log, capacity, sweeps)
         sort_ascending(diagonal, places, p, k > 0)
-        for g in range(groups):
-            first = block + g * NARROW
-            ordinary = _finish_values(
-                part(diagonal, g), p, units[g], per_item(ranks, first), bounds, work
-            )
-            flag_unless(ordinary, suspect, first)
-            write_run(work, p, group_at(values_out, first), 0)
+
         for start in range(0, k, _VECTORS_PER_REPLAY):
             some = min(_VECTORS_PER_REPLAY, k - start)
             for index in range(some):
@@ -199,17 +145,41 @@ def _solve(
                     vectors[index * p + j] = select(places[p - 1 - start - index] == j, 1.0, 0.0)
             ql.replay(log, used, sweeps, p, vectors, some)
             for g in range(groups):
-                _write_components(
-                    part(vectors, g),
-                    some,
-                    matrices[g * size :],
-                    p,
-                    orders[g * p :],
-                    tie,
-                    work,
-                    group_at(components_out, block + g * NARROW),
-                    start,
-                )
+                for j in range(some * p):
+                    work[j] = part(vectors, g)[j]
+                householder.back_transform(matrices[g * size :], p, work, some)
+                target = group_at(components_out, block + g * NARROW)
+                _write_components(work, some, p, orders[g * p :], tie, target, start)
+
+        for g in range(groups):
+            first, values = block + g * NARROW, work[(_VECTORS_PER_REPLAY + 1) * p :]
+            for j in range(p):
+                values[j] = part(diagonal, g)[j]
+            matrix, rows = copies[g * size :], values[p:]
+            doubtful = (graded[g] > 0.0) & (values[0] < RESOLVED_SHARE * values[p - 1])
+            if any_item(doubtful):
+                doubtful &= not grading.matches_determinant(matrix, p, values, matrices[g * size :])
+            if any_item(doubtful):
+                jacobi.diagonalise(matrix, p, turned, k > 0)
+                for j in range(p):
+                    values[j] = matrix[row_start(j) + j]
+                sort_ascending(values, rows, p, k > 0)
+                for start in range(k):
+                    for j in range(p):
+                        work[j] = turned[rows[p - 1 - start] * p + j]
+                    _write_components(
+                        work, 1, p, orders[g * p :], tie, group_at(components_out, first), start
+                    )
+            ordinary = _write_values(
+                values,
+                p,
+                units[g],
+                per_item(ranks, first),
+                bounds,
+                work,
+                group_at(values_out, first),
+            )
+            flag_unless(ordinary, suspect, first)
 
 
 def packed_buffer(count: int, p: int, scratch: Scratch) -> Array:
@@ -239,7 +209,7 @@ def solve(
     # Room for four sweeps an eigenvalue, where two are usual, and more for tiny matrices.
     log = 4 * p * (p + 8) if components.shape[1] else 0
     wide_sizes = (p, p, p, log + 2, _VECTORS_PER_REPLAY * p)
-    narrow_sizes = (PARTS * p, PARTS, (_VECTORS_PER_REPLAY + 1) * p + row_start(p))
+    narrow_sizes = (PARTS * p, PARTS, PARTS, (_VECTORS_PER_REPLAY + 3) * p, PARTS * row_start(p))
     sizes = (*(WIDE * size for size in wide_sizes), *(NARROW * size for size in narrow_sizes), p)
     _solve(
         packed,

@@ -67,7 +67,7 @@ def lane_workers(job: Job, cores: int) -> int:
             return 0
         scratch = 64 * p * (20 + job.width) + 2**20
     else:
-        scratch = order**2 * (160 + 800 * (job.width > 0)) + 64 * p * (64 + job.width) + 2**20
+        scratch = order**2 * (260 + 800 * (job.width > 0)) + 64 * p * (64 + job.width) + 2**20
     if job.converts_input:
         scratch += 3 * 32 * 8 * job.size + 2**21
     workers = min(cores, SCRATCH_BYTES // scratch)
@@ -117,8 +117,9 @@ class Lapack:
             return _each_or_nan(np.linalg.eigh, matrices)  # type: ignore[no-any-return]
         return _each_or_nan(lambda stack: (np.linalg.eigvalsh(stack),), matrices)[0], None
 
-    def right_singular_vectors(self, matrices: Array) -> Array:
-        return _each_or_nan(lambda stack: np.linalg.svd(stack, full_matrices=False), matrices)[2]
+    def svd(self, matrices: Array) -> tuple[Array, Array]:
+        _, values, rows = _each_or_nan(lambda stack: np.linalg.svd(stack, False), matrices)
+        return values, rows
 
 
 class NumpyEngine:

@@ -80,12 +80,13 @@ class CuSolver:
         )
         return xp.where(converged[:, None], values * sizes[:, None], np.nan), columns
 
-    def right_singular_vectors(self, matrices: Array) -> Array:
+    def svd(self, matrices: Array) -> tuple[Array, Array]:
         xp = self._xp
-        matrices, _ = self._normalised(matrices)
+        matrices, sizes = self._normalised(matrices)
         left, values, right = xp.linalg.svd(matrices, full_matrices=False)
         errors = matrices @ right.swapaxes(1, 2) - left * values[:, None, :]
-        return xp.where(self._is_small(errors, values[:, 0])[:, None, None], right, np.nan)
+        converged = self._is_small(errors, values[:, 0])
+        return xp.where(converged[:, None], values * sizes[:, None], np.nan), right
 
 
 class CudaEngine:

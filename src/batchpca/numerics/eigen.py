@@ -10,6 +10,8 @@ from batchpca_kernels.limits import GRADED_SPREAD, RESOLVED_SHARE
 
 # A factor F stands for a covariance C when F'F - C is below this share of C's largest eigenvalue.
 _FACTOR_TOLERANCE = 5e-13
+# Halfway, in digits, through the 1e10 that deviations may span.
+_SMALL_SINGULAR_VALUE = 1e-5
 
 
 class LinearAlgebra(Protocol):
@@ -18,8 +20,8 @@ class LinearAlgebra(Protocol):
     def eigh(self, matrices: Array, vectors: bool) -> tuple[Array, Array]:
         """Return ascending eigenvalues and, if asked, eigenvectors in columns."""
 
-    def right_singular_vectors(self, matrices: Array) -> Array:
-        """Return them in rows, as many as the shorter side."""
+    def svd(self, matrices: Array) -> tuple[Array, Array]:
+        """Return descending singular values, and as many right singular vectors in rows."""
 
 
 class Solution(NamedTuple):
@@ -135,9 +137,19 @@ def _solve_factors(factors: Array, variances: Array, linalg: LinearAlgebra) -> t
     xp = namespace(factors)
     order = xp.argsort(-variances, axis=1)[:, None, :]
     factors = xp.take_along_axis(factors, order, axis=2)
-    vectors = linalg.right_singular_vectors(factors)
-    # The singular values can be off by EPSILON times the largest; Rayleigh quotients square that.
-    values = ((vectors @ factors.swapaxes(1, 2)) ** 2).sum(axis=2)
+    singular_values, vectors = linalg.svd(factors)
+    # Each is only good to EPSILON times the largest, so solve again within the small ones' span.
+    large = (singular_values >= _SMALL_SINGULAR_VALUE * singular_values[:, :1]).sum(axis=1)
+    for count in xp.unique(large).tolist():
+        if 0 < count < vectors.shape[1]:
+            items = xp.flatnonzero(large == count)
+            images = factors[items] @ vectors[items].swapaxes(1, 2)
+            left = images[:, :, :count] / singular_values[items][:, None, :count]
+            small = images[:, :, count:]
+            small -= left @ (left.swapaxes(1, 2) @ small)
+            singular_values[items, count:], turn = linalg.svd(small)
+            vectors[items, count:] = turn @ vectors[items, count:]
+    values = singular_values**2
     descending = xp.argsort(-values, axis=1)
     vectors = xp.take_along_axis(vectors, descending[:, :, None], axis=1)
     vectors = xp.take_along_axis(vectors, xp.argsort(order, axis=2), axis=2)
