@@ -17,22 +17,24 @@ Namespace: TypeAlias = ModuleType
 Items: TypeAlias = slice | np.ndarray[Any, Any]
 """Some of a batch's items, by their place in its flattened shape."""
 
+_ANYWHERE = contextlib.nullcontext()
+_HOST_TYPES = (np.ndarray, np.generic)
 _SIZE_CLASSES_PER_DOUBLING = 3
 
 
 def namespace(array: Array) -> Namespace:
-    return sys.modules["cupy"] if hasattr(array, "__cuda_array_interface__") else np
+    return np if isinstance(array, _HOST_TYPES) else sys.modules["cupy"]
 
 
 def move(array: Array, xp: Namespace) -> Array:
     """Return `array` as an array of `xp`, copying it only between host and device."""
     if xp is np:
-        return array if namespace(array) is np else array.get()
+        return array if isinstance(array, _HOST_TYPES) else array.get()
     return xp.asarray(array)
 
 
 def on_device_of(array: Array) -> contextlib.AbstractContextManager[Any]:
-    return contextlib.nullcontext() if namespace(array) is np else array.device
+    return _ANYWHERE if namespace(array) is np else array.device
 
 
 def as_real_array(value: Any, name: str) -> Array:

@@ -106,9 +106,11 @@ def pca(
     batch, p = problem.batch, problem.batch.n_features
     available = problem.n_features if problem.n_rows is None else np.minimum(problem.n_rows, p)
     selection = select(n_components, batch.shape, available, p, problem.precision.epsilon)
-    check_available(selection, problem.n_features, "the number of features")
-    if len(available) == 1 and available[0] > 1:
+    # A table of a list that is too short, like one that no k would suit, is only a bad item.
+    if len(available) == 1 and 1 < available[0] < p:
         check_available(selection, available, "the number of rows")
+    else:
+        check_available(selection, problem.n_features, "the number of features")
     keep_spectrum |= not selection.is_fixed
 
     def run(selection: Selection, in_full: bool) -> Window:
@@ -156,7 +158,7 @@ class _Problem:
         outputs = Outputs(namespace(batch.sample), math.prod(batch.shape), fields)
         kind: Any = "tables" if batch.has_rows else "matrices"
         jobs = [
-            Job(kind, part, batch.dtype, self.precision, width, selection is not None, p)
+            Job(kind, part, batch.dtype, self.precision, p, width, selection is not None)
             for part in batch.parts(self.options.center)
         ]
         backend = choose_backend(self._backend, batch.sample, jobs)
@@ -175,7 +177,7 @@ class _Problem:
             window = outputs.open(items, count, xp)
             counts = self._count_rows(items, selection, window["status"])
             if job.order:
-                tile = Tile(move(part.read(span), xp), counts)
+                tile = Tile(move(part.read(span), xp), counts, part.places is not None)
                 values, suspect = self._solve(tile, engine, window)
                 if selection:
                     cut = summary.cut_for(selection, job.width, self.n_features, items, xp)
@@ -192,10 +194,11 @@ class _Problem:
         if self.n_rows is None:
             return None
         xp, counts = namespace(status), per_item(self.n_rows, items)
-        too_few = counts <= max(self.options.ddof, self.options.center)
-        if selection and len(self.n_rows) > 1:
-            too_few |= counts < per_item(selection.kept, items)
-        if np.count_nonzero(too_few):
+        fewest = max(self.options.ddof, self.options.center) + 1
+        if len(self.n_rows) > 1 or counts[0] < max(fewest, self.batch.n_features):
+            too_few = counts < fewest
+            if selection:
+                too_few = too_few | (counts < per_item(selection.kept, items))
             mark(status, move(too_few, xp), Status.TOO_FEW_ROWS)
         return move(counts.astype(np.float64), xp)
 

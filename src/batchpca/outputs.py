@@ -1,15 +1,32 @@
 """The arrays of a result, filled tile by tile."""
 
+import functools
+import math
 from typing import Any, TypeAlias
 
 import numpy as np
 
 from batchpca.arrays import Array, Items, Namespace, move, namespace
 
+_HUGE_PAGE = 2**21
+_FEW_ITEMS = 64
+
 Fields: TypeAlias = dict[str, tuple[tuple[int, ...], Any]]
 """The shape for one item, and the dtype, of each array."""
 Window: TypeAlias = dict[str, Array]
 """One tile's part of each array."""
+
+
+def allocate(xp: Namespace, shape: tuple[int, ...], dtype: np.dtype[Any]) -> Array:
+    """Return an empty array; a large one on the host lies in whole huge pages.
+
+    Otherwise its ends lie in small pages, whose faults can take longer than the computation.
+    """
+    size = math.prod(shape) * dtype.itemsize
+    if size < _HUGE_PAGE or xp is not np:
+        return xp.empty(shape, dtype)
+    memory = np.empty(size + -size % _HUGE_PAGE + _HUGE_PAGE, np.uint8)
+    return np.ndarray(shape, dtype, memory, -memory.ctypes.data % _HUGE_PAGE)
 
 
 def blank_invalid(window: Window) -> None:
@@ -31,8 +48,9 @@ class Outputs:
         self.arrays = self._allocate(home, count)
 
     def _allocate(self, xp: Namespace, count: int) -> Window:
+        empty = xp.empty if count < _FEW_ITEMS else functools.partial(allocate, xp)
         arrays = {
-            name: xp.empty((count, *shape), dtype) for name, (shape, dtype) in self._fields.items()
+            name: empty((count, *shape), dtype) for name, (shape, dtype) in self._fields.items()
         }
         arrays["status"] = xp.zeros(count, np.int8)
         return arrays

@@ -22,6 +22,7 @@ from batchpca.backends.protocol import Engine, Job
 from batchpca.batches.base import Batch, Part
 from batchpca.batches.table_list import TableList
 from batchpca.numerics.model import Fit, model_for
+from batchpca.outputs import allocate
 from batchpca.precision import choose_precision, natural_dtype
 from batchpca_kernels.records import Operation
 
@@ -91,7 +92,7 @@ def apply(
                     fit,
                     tables,
                     name,
-                    lambda *shape: home.empty((*shape, columns), precision.dtype),
+                    lambda *shape: allocate(home, (*shape, columns), precision.dtype),
                     drop,
                     result,
                 )
@@ -99,14 +100,14 @@ def apply(
         else:
             rows = sample if sample.ndim > 1 else sample[None]
             shape = _common_shape(fit, rows.shape[:-2], name)
-            out = home.empty((math.prod(shape), rows.shape[-2], columns), precision.dtype)
+            out = allocate(home, (math.prod(shape), rows.shape[-2], columns), precision.dtype)
             pieces = list(
                 _array_pieces(
                     _stacks(fit, shape), Stack(spread(rows, shape + rows.shape[-2:]), 2), out
                 )
             )
             result = out.reshape(shape + sample.shape[-2:-1] + (columns,))[drop][()]
-        jobs = [Job("rows", piece.part, input_dtype, precision, k, False, p) for piece in pieces]
+        jobs = [Job("rows", piece.part, input_dtype, precision, p, k) for piece in pieces]
         backend = backend_of(located, jobs)
         for piece, job in zip(pieces, jobs, strict=True):
             run(piece, backend.engine(job))

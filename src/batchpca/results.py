@@ -36,7 +36,8 @@ class _Result:
 
     def __post_init__(self) -> None:
         for value in vars(self).values():
-            _frozen(value)
+            if type(value) is np.ndarray:
+                value.setflags(False)
 
     def _fields(self) -> dict[str, Any]:
         return {field.name: getattr(self, field.name) for field in dataclasses.fields(self)}
@@ -228,11 +229,11 @@ class PCAResult(QualityMetrics):
 
 def _per_item(array: Array, shape: tuple[int, ...]) -> Array:
     """Give one number for each item the batch's shape; for a single problem that is a scalar."""
-    return array.reshape(shape)[()]
+    return array.reshape(shape) if shape else array.ravel()[0]
 
 
 def _unflattened(array: Array, shape: tuple[int, ...]) -> Array:
-    return array.reshape(shape + array.shape[1:])
+    return array.reshape(shape + array.shape[1:]) if shape else array[0]
 
 
 def _metric_fields(arrays: Window, shape: tuple[int, ...], backend: str) -> tuple[Any, ...]:

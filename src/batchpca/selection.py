@@ -1,6 +1,6 @@
 """How many components each item keeps."""
 
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 
@@ -14,17 +14,15 @@ _ALLOWED = (
 )
 
 
-class Selection(NamedTuple):
-    kept: Array
-    """Host int64, for each item or for all. With a fraction, the most that an item can keep."""
-    fraction: float = 0.0
-    """The cumulative ratio to reach, less round-off; or 0."""
-    is_fixed: bool = False
-    """Whether the caller gave one positive integer."""
-
-    @property
-    def width(self) -> int:
-        return int(self.kept[0] if len(self.kept) == 1 else self.kept.max(initial=0))
+class Selection:
+    def __init__(self, kept: Array, fraction: float = 0.0, is_fixed: bool = False) -> None:
+        self.kept = kept
+        """Host int64, for each item or for all. With a fraction, the most that an item can keep."""
+        self.fraction = fraction
+        """The cumulative ratio to reach, less round-off; or 0."""
+        self.is_fixed = is_fixed
+        """Whether the caller gave one positive integer."""
+        self.width = int(kept[0] if len(kept) == 1 else kept.max(initial=0))
 
 
 def select(

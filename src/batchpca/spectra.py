@@ -94,11 +94,11 @@ class Spectra:
         width, dtype = selection.width if wanted or measure else 0, self.precision.dtype
         if self._totals is not None:
             wanted = (*wanted, "noise")
-        fields: Fields = summary.metric_fields(wanted, selection, width, dtype)
-        fields["measure"] = ((int(measure is not None),), dtype)
+        fields: Fields = {"measure": ((int(measure is not None),), dtype)}
+        fields |= summary.metric_fields(wanted, selection, width, dtype)
         outputs = Outputs(namespace(self.sample), math.prod(self.shape), fields)
         jobs = [
-            Job("spectra", part, self._dtype, self.precision, width, True, part.item_shape[0])
+            Job("spectra", part, self._dtype, self.precision, part.item_shape[0], width)
             for part in self._parts
         ]
         backend = choose_backend(self._backend, self.sample, jobs)

@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from batchpca.arrays import Array, move
+from batchpca.arrays import Array, move, namespace
 
 
 class Status(IntEnum):
@@ -92,7 +92,7 @@ def mark(status: Array, condition: Any, cause: Status) -> None:
 
 
 def raise_if_invalid(status: Array, shape: tuple[int, ...]) -> None:
-    if status.any():
+    if namespace(status).count_nonzero(status):
         codes = move(status, np)
         bad = np.flatnonzero(codes)
         item = tuple(map(int, np.unravel_index(bad[0], shape)))

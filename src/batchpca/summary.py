@@ -1,6 +1,8 @@
 """The steps from spectra to metrics that the two verbs and `quality_metrics` share."""
 
+import functools
 import math
+import operator
 from collections.abc import Callable, Collection
 from typing import Any
 
@@ -17,20 +19,25 @@ QUALITY = ("explained", "ratios", "cumulative", "noise", "total")
 PER_COMPONENT = ("explained", "ratios", "cumulative", "components")
 
 _NOTHING_UNLISTED = np.zeros(1)
+_METRICS_IN = operator.itemgetter(*Metrics._fields)
 _ONE_PASS_BYTES = 2**23
 
 
 def metric_fields(wanted: Collection[str], selection: Selection, width: int, dtype: Any) -> Fields:
-    fields: Fields = {}
+    return _metric_fields(tuple(wanted), selection.fraction > 0, width, dtype)
+
+
+@functools.lru_cache(maxsize=64)
+def _metric_fields(wanted: tuple[str, ...], counts: bool, width: int, dtype: Any) -> Fields:
+    fields: Fields = {"found": ((int(counts),), np.dtype(np.int64))}
     for name in Metrics._fields[:-1]:
         columns = 1 if name in ("noise", "total") else width
         fields[name] = ((columns if name in wanted else 0,), dtype)
-    fields["found"] = ((int(selection.fraction > 0),), np.int64)
     return fields
 
 
 def metrics_in(window: Window) -> Metrics:
-    return Metrics._make([window[name] for name in Metrics._fields])
+    return Metrics._make(_METRICS_IN(window))
 
 
 def cut_for(
@@ -40,8 +47,10 @@ def cut_for(
     kept = per_item(selection.kept, items)
     if len(selection.kept) > 1 or kept[0] > width:
         kept = np.minimum(kept, width)
-    arrays = kept, per_item(n_features, items), _NOTHING_UNLISTED
-    return Cut(*[move(array, xp) for array in arrays], width, selection.fraction)
+    n_features = per_item(n_features, items)
+    return Cut(
+        move(kept, xp), move(n_features, xp), move(_NOTHING_UNLISTED, xp), width, selection.fraction
+    )
 
 
 def run_selected(

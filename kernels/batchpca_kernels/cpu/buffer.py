@@ -37,6 +37,9 @@ def _fields(builder: Any, buffer: Any) -> tuple[Any, Any]:
 
 
 def _element(context: Any, builder: Any, kind: Buffer, buffer: Any, index: Any) -> Any:
+    # Loops over buffers are short and already vectorised. Unrolling them only adds set-up code
+    # and compile time, and this attribute is the way to tell LLVM so.
+    builder.function.attributes.add("optsize")
     data, length = _fields(builder, buffer)
     if config.BOUNDSCHECK:
         with builder.if_then(builder.icmp_unsigned(">=", index, length), likely=False):

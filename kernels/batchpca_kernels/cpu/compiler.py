@@ -24,7 +24,8 @@ _CACHE_LINE = 64
 
 def helper(function: Function) -> Function:
     """Let CPU kernels call `function`."""
-    return cast(Function, register_jitable(**_OPTIONS)(function))
+    # Left unset, `forceinline` is inherited from the caller.
+    return cast(Function, register_jitable(forceinline=False, **_OPTIONS)(function))
 
 
 def inlined(function: Function) -> Function:

@@ -1,7 +1,9 @@
 """The fused kernel from spectra, in any order, to their quality metrics."""
 
+from typing import Any
+
 from batchpca_kernels.common import metrics
-from batchpca_kernels.common.ops import Value, Values, any_item
+from batchpca_kernels.common.ops import Value, Values, any_item, select
 from batchpca_kernels.common.sorting import sort_ascending
 from batchpca_kernels.cpu.buffer import narrow
 from batchpca_kernels.cpu.compiler import Array, Input, Output, Scratch, helper, inlined, kernel
@@ -9,11 +11,13 @@ from batchpca_kernels.cpu.transfer import (
     flag_unless,
     group_at,
     per_item,
+    read_along,
+    read_one,
     read_run,
     write_one,
     write_run,
 )
-from batchpca_kernels.cpu.vector import NARROW
+from batchpca_kernels.cpu.vector import NARROW, lane_sum, repeated
 from batchpca_kernels.records import Bounds, Cut, Metrics
 
 _PREFETCH_BYTES = 4096
@@ -31,6 +35,50 @@ def _any_rises(values: Values, length: int) -> bool:
 def _reverse(values: Values, length: int) -> None:
     for j in range(length // 2):
         values[j], values[length - 1 - j] = values[length - 1 - j], values[j]
+
+
+@helper
+def _sum_tails(
+    group: Any, start: int, count: int, step: int, to_head: int, ahead: int, sums: Array
+) -> bool:
+    """Sum each item's `count` values from `start` on; say whether they rise towards the head.
+
+    This runs along each spectrum, because most of a long one need never be transposed.
+    """
+    for lane in range(NARROW):
+        sums[lane] = lane
+    is_new = narrow(sums)[0] >= -count % NARROW
+    zero = repeated(0.0)
+    out_of_order = zero > 0.0
+    for lane in range(NARROW):
+        # The last block overlaps the one before it.
+        offset = (start + count - NARROW) * step
+        block = read_along(group, lane, offset, ahead)
+        out_of_order |= block > read_along(group, lane, offset + to_head, 0)
+        total = select(is_new, max(block, 0.0), 0.0)
+        for index in range((count - 1) // NARROW):
+            offset = (start + index * NARROW) * step
+            block = read_along(group, lane, offset, ahead)
+            out_of_order |= block > read_along(group, lane, offset + to_head, 0)
+            total += max(block, 0.0)
+        sums[lane] = lane_sum(total)
+    return not any_item(out_of_order)
+
+
+@inlined
+def _read_head(
+    spectra: Array, first: int, head: int, ahead: int, values: Values, sums: Array
+) -> bool:
+    """Read the `head` largest values, and sum the others, if the spectra are sorted alike."""
+    group, length, step = group_at(spectra, first), spectra.shape[1], spectra.strides[1]
+    ascends = spectra[first, 0] < spectra[first, length - 1]
+    read_run(group, (length - head) * step if ascends else 0, step, head, values, ahead)
+    if ascends:
+        _reverse(values, head)
+    if _any_rises(values, head):
+        return False
+    start, to_head = (0, step) if ascends else (head, -step)
+    return _sum_tails(group, start, length - head, step, to_head, _PREFETCH_BYTES, sums)
 
 
 @inlined
@@ -62,23 +110,29 @@ def _reduce(
     count, length = spectra.shape
     item_step, step = spectra.strides
     ahead = NARROW * item_step * (1 + _PREFETCH_BYTES // (NARROW * 8 * length + 1))
+    head = max(width, NARROW)
+    is_long = length >= head + 2 * NARROW and step == spectra.itemsize and fraction == 0
     for first in range(0, count, NARROW):
-        read_run(group_at(spectra, first), 0, step, length, values, ahead)
-        if _any_rises(values, length):
-            _reverse(values, length)
-            if _any_rises(values, length):
-                sort_ascending(values, values, length, False)
-                _reverse(values, length)
+        group = group_at(spectra, first)
         n_features, unlisted = per_item(n_features_in, first), per_item(unlisted_in, first)
+        if is_long and _read_head(spectra, first, head, ahead, values, buffers[3]):
+            listed, unlisted = head, unlisted + narrow(buffers[3])[0]
+            smallest = min(read_one(group, 0), read_one(group, (length - 1) * step))
+        else:
+            read_run(group, 0, step, length, values, ahead)
+            if _any_rises(values, length):
+                _reverse(values, length)
+                if _any_rises(values, length):
+                    sort_ascending(values, values, length, False)
+                    _reverse(values, length)
+            listed, smallest = length, values[length - 1]
         kept = per_item(kept_in, first)
         if fraction > 0:
             found = metrics.count_to_reach(values, length, fraction, unlisted)
             _write_column(found, found_out, first)
             kept = min(kept, found)
-        total, tail = metrics.split_sum(values, length, width, kept, unlisted)
-        flag_unless(
-            metrics.is_ordinary(values[0], values[length - 1], total, bounds), suspect, first
-        )
+        total, tail = metrics.split_sum(values, listed, width, kept, unlisted)
+        flag_unless(metrics.is_ordinary(values[0], smallest, total, bounds), suspect, first)
         _write_column(total, total_out, first)
         _write_column(metrics.noise_variance(tail, kept, n_features), noise_out, first)
         if curve_out.shape[1]:
@@ -94,5 +148,7 @@ def reduce(
     spectra: Array, cut: Cut, bounds: Bounds, out: Metrics, suspect: Array, scratch: Scratch
 ) -> None:
     """Fill `out` from a `(b, length)` array of spectra."""
-    sizes = (NARROW * spectra.shape[1], NARROW * cut.width, NARROW * cut.width)
+    sizes = (NARROW * spectra.shape[1], NARROW * cut.width, NARROW * cut.width, NARROW)
+    if spectra.strides[1] < 0:
+        spectra = spectra[:, ::-1]
     _reduce(spectra, *cut, tuple(bounds), *out, suspect, scratch.take("reduce", sizes))

@@ -8,7 +8,7 @@ from batchpca_kernels.cpu.buffer import narrow
 from batchpca_kernels.cpu.compiler import Array, Input, Output, Scratch, helper, inlined, kernel
 from batchpca_kernels.cpu.products import add_products, padded
 from batchpca_kernels.cpu.transfer import flag_unless, group_at, per_item, read_rows, write_run
-from batchpca_kernels.cpu.vector import NARROW
+from batchpca_kernels.cpu.vector import NARROW, repeated
 from batchpca_kernels.limits import SAFE_LARGEST, SAFE_SMALLEST
 
 
@@ -106,7 +106,7 @@ def _pack(
     count, _, p = matrices.shape
     for first in range(0, count, NARROW):
         matrix = narrow(packed)[first // NARROW * row_start(p) :]
-        symmetric = filled(raw[0], 0.0) == 0.0
+        symmetric = repeated(0.0) == 0.0
         for start in range(0, p, block_rows):
             rows = min(block_rows, p - start)
             read_rows(matrices, first, start, rows, raw)

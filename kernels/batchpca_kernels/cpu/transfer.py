@@ -21,6 +21,7 @@ from batchpca_kernels.cpu.vector import (
     Vector,
     concatenate,
     mask_bits,
+    repeated,
     shuffle,
 )
 
@@ -73,13 +74,10 @@ class _Emitter:
         self.itemsize = kind.dtype.bitwidth // 8
         self.data, self.stride, self.last = cgutils.unpack_tuple(builder, group, 3)
 
-    def address(self, lane: int, offset: Any, pointee: Any) -> Any:
+    def address(self, lane: Any, offset: Any, pointee: Any) -> Any:
         builder = self.builder
-        item = (
-            builder.mul(_smaller(builder, INDEX(lane), self.last), self.stride)
-            if lane
-            else INDEX(0)
-        )
+        lane = INDEX(lane) if isinstance(lane, int) else lane
+        item = builder.mul(_smaller(builder, lane, self.last), self.stride)
         pointer = builder.gep(builder.gep(self.data, [item]), [offset])
         return builder.bitcast(pointer, pointee.as_pointer())
 
@@ -102,9 +100,19 @@ class _Emitter:
             return self.builder.fptosi(value, target)
         return value if self.element == DOUBLE else self.builder.fptrunc(value, target)
 
-    def load(self, lane: int, offset: Any) -> Any:
+    def load(self, lane: Any, offset: Any) -> Any:
         pointer = self.address(lane, offset, ir.VectorType(self.element, NARROW))
         return self.widen(self.builder.load(pointer, align=1))
+
+    def prefetch(self, lane: Any, offset: Any) -> None:
+        function_type = ir.FunctionType(ir.VoidType(), [_BYTE_POINTER, INT32, INT32, INT32])
+        function = cgutils.get_or_insert_function(
+            self.builder.module, function_type, "llvm.prefetch.p0"
+        )
+        read, second_level, data = INT32(0), INT32(2), INT32(1)
+        self.builder.call(
+            function, [self.address(lane, offset, ir.IntType(8)), read, second_level, data]
+        )
 
     def store(self, value: Any, lane: int, offset: Any) -> None:
         value = self.shorten(value)
@@ -215,17 +223,25 @@ def write_one(typing_context: Any, value: Any, group: Any, offset: Any) -> Any:
 
 
 @intrinsic
+def read_along(typing_context: Any, group: Any, lane: Any, offset: Any, ahead: Any) -> Any:
+    """Return NARROW contiguous numbers of one item, and prefetch those `ahead` bytes further on."""
+
+    def lower(context: Any, builder: Any, call: Any, args: Any) -> Any:
+        emit = _Emitter(context, builder, group, args[0])
+        emit.prefetch(args[1], builder.add(args[2], args[3]))
+        return emit.load(args[1], args[2])
+
+    return Vector(NARROW)(group, types.int64, types.int64, types.int64), lower
+
+
+@intrinsic
 def prefetch(typing_context: Any, group: Any, offset: Any) -> Any:
     """Start to fetch the cache line at `offset` bytes into each item. Any offset is safe."""
 
     def lower(context: Any, builder: Any, call: Any, args: Any) -> None:
         emit = _Emitter(context, builder, group, args[0])
-        function_type = ir.FunctionType(ir.VoidType(), [_BYTE_POINTER, INT32, INT32, INT32])
-        function = cgutils.get_or_insert_function(builder.module, function_type, "llvm.prefetch.p0")
-        read, second_level, data = INT32(0), INT32(2), INT32(1)
         for lane in range(NARROW):
-            pointer = emit.address(lane, args[1], ir.IntType(8))
-            builder.call(function, [pointer, read, second_level, data])
+            emit.prefetch(lane, args[1])
 
     return types.none(group, types.int64), lower
 
@@ -233,6 +249,13 @@ def prefetch(typing_context: Any, group: Any, offset: Any) -> Any:
 @intrinsic
 def _itemsize(typing_context: Any, group: Any) -> Any:
     return types.int64(group), lambda *_: INDEX(group.dtype.bitwidth // 8)
+
+
+@intrinsic
+def _stride(typing_context: Any, group: Any) -> Any:
+    return types.int64(group), lambda context, builder, call, args: builder.extract_value(
+        args[0], 1
+    )
 
 
 @intrinsic
@@ -257,16 +280,23 @@ def read_run(group: Any, offset: int, step: int, length: int, target: Values, ah
 
 
 @helper
-def write_run(source: Values, length: int, group: Any, start: int) -> None:
-    """Write `length` numbers into contiguous items, from position `start` on."""
+def _write_long(source: Values, length: int, group: Any, start: int) -> None:
     size = _itemsize(group)
     if length >= NARROW:
         for block in range(0, length, NARROW):
             j = min(block, length - NARROW)
+            prefetch(group, (start + block) * size + NARROW * _stride(group))
             _write_block(source[j:], group, (start + j) * size)
-    elif not _write_short(source, length, group):
+    else:
         for j in range(length):
             write_one(source[j], group, (start + j) * size)
+
+
+@inlined
+def write_run(source: Values, length: int, group: Any, start: int) -> None:
+    """Write `length` numbers into contiguous items, from position `start` on."""
+    if length and not _write_short(source, length, group):
+        _write_long(source, length, group, start)
 
 
 @inlined
@@ -286,6 +316,8 @@ def read_rows(tables: Array, first: int, row: int, count: int, target: Values) -
 
 @inlined
 def per_item(array: Array, first: int) -> Value:
+    if len(array) == 1:
+        return repeated(array[0])
     return read_one(group_at(array, first), 0)
 
 

@@ -162,6 +162,31 @@ def _emit_power_of_two(builder: Any, x: Any) -> Any:
     return builder.bitcast(exponent, x.type)
 
 
+def repeated(number: float) -> Value:
+    """Return `number` in each of NARROW lanes."""
+    raise NotImplementedError("only compiled code can call this")
+
+
+@define(repeated, types.Number, result=lambda number: Vector(NARROW))
+def _lower_repeated(context: Any, builder: Any, call: Any, args: Any) -> Any:
+    return as_vector(context, builder, args[0], call.args[0], NARROW)
+
+
+def lane_sum(value: Value) -> float:
+    """Return the sum over the lanes."""
+    raise NotImplementedError("only compiled code can call this")
+
+
+@define(lane_sum, Vector, result=lambda vector: types.float64)
+def _lower_lane_sum(context: Any, builder: Any, call: Any, args: Any) -> Any:
+    (x,) = args
+    while (half := x.type.count // 2) > 0:
+        x = builder.fadd(
+            shuffle(builder, x, x, range(half)), shuffle(builder, x, x, range(half, 2 * half))
+        )
+    return builder.extract_element(x, INT32(0))
+
+
 def mask_bits(builder: Any, mask: Any) -> Any:
     return builder.bitcast(mask, ir.IntType(mask.type.count))
 

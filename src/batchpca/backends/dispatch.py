@@ -30,8 +30,10 @@ def repays_transfer(jobs: Sequence[Job]) -> bool:
     The CPU kernels get through small problems about as fast as a bus could carry them, so only
     long jobs on large matrices go.
     """
-    large = [job for job in jobs if job.is_decomposition and job.order >= _GPU_ORDER]
-    return sum(job.seconds for job in large) >= _GPU_SECONDS
+    return (
+        sum([job.seconds for job in jobs if job.is_decomposition and job.order >= _GPU_ORDER])
+        >= _GPU_SECONDS
+    )
 
 
 def choose_backend(backend: Any, sample: Array, jobs: Sequence[Job]) -> Backend:

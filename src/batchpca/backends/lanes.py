@@ -8,7 +8,7 @@ import numpy as np
 
 from batchpca.arrays import Array, Namespace
 from batchpca.backends import threads
-from batchpca.backends.cpu import Lapack, loaded
+from batchpca.backends.lapack import Lapack
 from batchpca.backends.protocol import Job
 from batchpca.numerics.eigen import LinearAlgebra, divisors_and_ranks, unresolved
 from batchpca.numerics.moments import Options, Tile, difference, has_hidden_digits
@@ -21,7 +21,7 @@ from batchpca_kernels.records import UNCHECKED, Bounds, Cut, Metrics, Model, Ope
 
 _TILE_BYTES = 2**19
 _TILE_INPUT_BYTES = 2**22
-# The kernels take about a tenth of `Job.seconds`, and a thread starts in 0.1 ms.
+# The kernels take about a tenth of `Job.seconds`, and a thread wakes in 0.1 ms.
 _SECONDS_PER_THREAD = 3e-3
 
 
@@ -39,7 +39,8 @@ class LaneEngine:
     xp: Namespace = np
     linalg: LinearAlgebra = Lapack()
 
-    def __init__(self, job: Job, workers: int) -> None:
+    def __init__(self, job: Job, workers: int, on_loaded: Callable[[], None]) -> None:
+        self._on_loaded = on_loaded
         self._job = job
         self._workers = max(1, min(workers, int(job.seconds / _SECONDS_PER_THREAD)))
         self._thread = _ThreadState()
@@ -54,9 +55,8 @@ class LaneEngine:
         step = min(
             max(WIDE, step - step % WIDE), NARROW * math.ceil(count / NARROW / self._workers)
         )
-        threads.for_each_span(work, count, max(step, 1), self._workers)
-        if count:
-            loaded.add(job.variant)
+        threads.for_each_span(work, count, step, self._workers)
+        self._on_loaded()
 
     def solve(self, tile: Tile, options: Options, out: Eigenpairs, suspect: Array) -> None:
         precision, scratch = self._job.precision, self._thread.scratch

@@ -1,8 +1,8 @@
 """What a back end offers. All other code is written once, over these and the array namespace."""
 
 import math
-from collections.abc import Callable, Hashable
-from typing import Any, Literal, NamedTuple, Protocol
+from collections.abc import Callable
+from typing import Any, Literal, Protocol
 
 import numpy as np
 
@@ -15,54 +15,40 @@ from batchpca.precision import FLOAT32, FLOAT64, Precision
 from batchpca_kernels.records import Bounds, Cut, Metrics, Model, Operation
 
 
-class Job(NamedTuple):
+class Job:
     """What a back end knows when it chooses how to run a part of a batch."""
 
-    kind: Literal["tables", "matrices", "spectra", "rows"]
-    part: Part
-    input_dtype: np.dtype[Any]
-    precision: Precision
-    width: int
-    """The number of components to compute."""
-    with_metrics: bool
-    n_features: int
-
-    @property
-    def is_decomposition(self) -> bool:
-        return self.kind in ("tables", "matrices")
-
-    @property
-    def size(self) -> int:
+    def __init__(
+        self,
+        kind: Literal["tables", "matrices", "spectra", "rows"],
+        part: Part,
+        input_dtype: np.dtype[Any],
+        precision: Precision,
+        n_features: int,
+        width: int,
+        with_metrics: bool = False,
+    ) -> None:
+        self.kind, self.part, self.input_dtype, self.precision = kind, part, input_dtype, precision
+        self.n_features, self.with_metrics = n_features, with_metrics
+        self.width = width
+        """The number of components."""
+        self.is_decomposition = kind in ("tables", "matrices")
+        self.size = size = math.prod(part.item_shape[:-1]) * n_features
         """The number of entries in an item, or in what it is projected to if that is more."""
-        return math.prod(self.part.item_shape[:-1]) * self.n_features
-
-    @property
-    def order(self) -> int:
+        self.order = order = min(part.item_shape)
         """The size of the eigenproblem, or the length of a spectrum."""
-        return min(self.part.item_shape)
+        if self.is_decomposition:
+            each = (3e-7 + 2.2e-8 * order**2 + 2e-11 * order**3) * (2 if width else 1)
+            each += size * (4e-9 + 1.5e-11 * order)
+        else:
+            each = 1e-7 + 4e-9 * size
+        self.seconds = part.count * each
+        """A rough time for the job in NumPy on one core."""
 
     @property
     def converts_input(self) -> bool:
         """Whether each tile is copied before a kernel can read it."""
         return not self.part.is_view or self.input_dtype not in (FLOAT32, FLOAT64)
-
-    @property
-    def variant(self) -> Hashable:
-        """What decides which compiled kernels the job needs."""
-        is_wide = self.kind == "tables" and self.order < self.n_features
-        dtypes = self.input_dtype == FLOAT32, self.precision
-        return self.kind, dtypes, self.with_metrics, is_wide, is_wide and self.width > 0
-
-    @property
-    def seconds(self) -> float:
-        """A rough time for the job in NumPy on one core."""
-        size, order = self.size, self.order
-        if self.kind == "spectra":
-            return self.part.count * (1e-7 + 5e-9 * size)
-        if self.kind == "rows":
-            return self.part.count * (1e-7 + self.size * (3e-9 + 1e-10 * self.width))
-        solve = (3e-7 + 2.2e-8 * order**2 + 2e-11 * order**3) * (2 if self.width else 1)
-        return self.part.count * (solve + size * (4e-9 + 1.5e-11 * order))
 
 
 class Engine(Protocol):

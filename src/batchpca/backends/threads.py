@@ -1,15 +1,25 @@
 """Spreading tiles over the cores."""
 
+import contextlib
+import functools
 import importlib.util
 import os
 import threading
-from collections.abc import Callable, Iterator
-from typing import Any
+from collections.abc import Callable, Iterable
+from itertools import chain, pairwise
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
 from batchpca.arguments import check_count
 
+if TYPE_CHECKING:
+    from concurrent.futures import ThreadPoolExecutor
+
+SCRATCH_BYTES = 192 * 2**20
+"""What all threads together may hold, beyond the input and the result."""
+
+_MOST_WORKERS = 1024
 _chosen: int | None = None
 
 
@@ -40,52 +50,58 @@ def threads_and_reason() -> tuple[int, str]:
     return os.cpu_count() or 1, "number of cores"
 
 
+@functools.cache
+def _pool() -> "ThreadPoolExecutor":
+    """Return the workers, which start when needed and then stay: a new thread often shares a core."""
+    from concurrent.futures import ThreadPoolExecutor
+
+    return ThreadPoolExecutor(_MOST_WORKERS, "batchpca")
+
+
 def for_each_span(work: Callable[[slice], None], count: int, step: int, workers: int = 1) -> None:
-    """Call `work` on each span of `step` items, from this thread and `workers - 1` others.
-
-    Threads last for one call, so that none is alive at a fork or at exit.
-    """
-    starts = iter(range(0, count, step))
-    workers = min(workers, -(-count // step))
-    if workers <= 1:
-        _drain(work, starts, count, step, [])
-        return
+    """Call `work` on each span of `step` items, from this thread and `workers - 1` others."""
+    starts = range(0, count, step)
+    workers = min(workers, len(starts))
     errors: list[BaseException] = []
+    if workers <= 1:
+        _drain(work, starts, count, step, errors)
+        return
+    # Each thread begins with a stretch of its own, so that no two wait for the same fresh page.
+    edges = [len(starts) * worker // workers for worker in range(workers + 1)]
+    stretches = [iter(starts[begin:end]) for begin, end in pairwise(edges)]
 
-    def helper() -> None:
+    def drain(worker: int) -> None:
         try:
-            _drain(work, starts, count, step, errors)
+            _drain(work, chain(*stretches[worker:], *stretches[:worker]), count, step, errors)
         except BaseException as error:
             errors.append(error)
 
-    started = []
-    try:
-        for _ in range(workers - 1):
-            thread = threading.Thread(target=helper, name="batchpca")
-            thread.start()
-            started.append(thread)
-        _drain(work, starts, count, step, errors)
-    except BaseException as error:
-        errors.insert(0, error)
-    for thread in started:
-        thread.join()
+    helpers = []
+    # A pool takes no work once the interpreter is exiting; this thread then does it all.
+    with contextlib.suppress(RuntimeError):
+        for worker in range(1, workers):
+            helpers.append(_pool().submit(drain, worker))
+    drain(0)
+    for helper in helpers:
+        if not helper.cancel():
+            helper.result()
     if errors:
         raise errors[0]
 
 
+# Bad items overflow and divide by zero on the way to their status.
+@np.errstate(all="ignore")
 def _drain(
     work: Callable[[slice], None],
-    starts: Iterator[int],
+    starts: Iterable[int],
     count: int,
     step: int,
     errors: list[BaseException],
 ) -> None:
-    # Bad items overflow and divide by zero on the way to their status.
-    with np.errstate(all="ignore"):
-        for start in starts:
-            if errors:
-                break
-            work(slice(start, min(start + step, count)))
+    for start in starts:
+        if errors:
+            break
+        work(slice(start, min(start + step, count)))
 
 
 def can_limit_blas() -> bool:
@@ -119,3 +135,7 @@ class _BlasLimit:
 
 
 single_threaded_blas = _BlasLimit()
+
+if hasattr(os, "register_at_fork"):
+    # A child has none of its parent's threads.
+    os.register_at_fork(after_in_child=_pool.cache_clear)

@@ -38,4 +38,4 @@ class Batch(ABC):
 
     @abstractmethod
     def parts(self, center: bool) -> Iterator[Part]:
-        """Yield every item once. Shorter tables are padded as `numerics.moments.Tables` says."""
+        """Yield every item once. Shorter tables are padded as `numerics.moments.Tile` says."""

@@ -71,18 +71,18 @@ def solve(tile: Tile, options: Options, width: int, linalg: LinearAlgebra) -> So
         else:
             mean, matrices = table_moments(tile, options.center)
             matrices /= divisors[:, None, None]
-        variances = matrices.diagonal(axis1=1, axis2=2).copy()
+        variances = matrices.diagonal(0, 1, 2)
         if options.standardize:
             matrices = _correlations(matrices, variances)
-    if not xp.isfinite(matrices.sum()):
+    if xp.count_nonzero(xp.isfinite(matrices)) < matrices.size:
         broken = ~xp.isfinite(matrices).all(axis=(1, 2))
-        matrices[broken] = 0
+        matrices = xp.where(broken[:, None, None], 0.0, matrices)
         if tile.is_wide:
             table[broken] = 0
 
     values, vectors = linalg.eigh(matrices, width > 0)
     values = values[:, ::-1]
-    components = vectors[:, :, ::-1][:, :, :width].swapaxes(1, 2) if width else None
+    components = vectors[:, :, : -width - 1 : -1].swapaxes(1, 2) if width else None
     if tile.is_wide and width:
         # QR makes them orthonormal, also where the table has no variance left to define them.
         components = xp.linalg.qr((components @ table).swapaxes(1, 2))[0].swapaxes(1, 2)
@@ -161,7 +161,7 @@ def fix_signs(components: Array, tie: float) -> Array:
     xp = namespace(components)
     rows = components.reshape(-1, components.shape[2])
     sizes = abs(rows)
-    deciding = (sizes >= sizes.max(axis=1, keepdims=True) - tie).argmax(axis=1)
+    deciding = (sizes >= sizes.max(1, keepdims=True) - tie).argmax(axis=1)
     signs = xp.sign(rows[xp.arange(len(rows)), deciding])
     # Adding zero turns -0.0 into 0.0.
     return (rows * signs[:, None] + 0.0).reshape(components.shape)

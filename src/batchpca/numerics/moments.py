@@ -7,7 +7,7 @@ import numpy as np
 from batchpca.arrays import Array, namespace, per_item
 
 _BLOCK_ELEMENTS = 2**17
-_FEWEST_BLOCK_ROWS = 1024
+FEWEST_BLOCK_ROWS = 1024
 
 
 class Options(NamedTuple):
@@ -20,10 +20,9 @@ class Tile(NamedTuple):
     data: Array
     """`(b, n, p)` tables, or `(b, p, p)` covariance matrices, of any real dtype and layout."""
     counts: Array | None
-    """float64 rows in each table, or in all; None for matrices.
-
-    A table's further rows repeat its first, or are zero when it is not to be centred.
-    """
+    """float64 rows in each table, or in all; None for matrices."""
+    is_padded: bool = False
+    """Whether tables have further rows: copies of the first, or zeros if they are not centred."""
     factors: Array | None = None
     """`(b, 1, p)` powers of two by which to multiply the tables' columns."""
 
@@ -34,7 +33,8 @@ class Tile(NamedTuple):
     def take(self, items: Array) -> "Tile":
         if len(items) == len(self.data):
             return self
-        return Tile(self.data[items], None if self.counts is None else per_item(self.counts, items))
+        counts = None if self.counts is None else per_item(self.counts, items)
+        return Tile(self.data[items], counts, self.is_padded)
 
 
 class Moments(NamedTuple):
@@ -74,9 +74,10 @@ def centred_block(tile: Tile, center: bool, start: int, stop: int) -> tuple[Arra
         return rows.astype(np.float64), xp.zeros((len(rows), rows.shape[2])), present
     block = difference(rows, reference)
     # A product with ones is several times faster than a sum along the middle axis.
-    mean = xp.ones(size) @ block / xp.maximum(present, 1)[:, None]
+    mean = xp.ones(size) @ block
+    mean /= xp.maximum(present, 1)[:, None] if tile.is_padded else size
     block -= mean[:, None]
-    if len(present) > 1:
+    if tile.is_padded:
         block[xp.arange(size) >= present[:, None]] = 0
     return block, mean, present
 
@@ -84,7 +85,7 @@ def centred_block(tile: Tile, center: bool, start: int, stop: int) -> tuple[Arra
 def table_moments(tile: Tile, center: bool) -> Moments:
     """Accumulate the moments over blocks of rows, so that no table is copied whole."""
     count, n, p = tile.data.shape
-    step = max(_FEWEST_BLOCK_ROWS, _BLOCK_ELEMENTS // (count * p))
+    step = max(FEWEST_BLOCK_ROWS, _BLOCK_ELEMENTS // (count * p))
     for start in range(0, n, step):
         block, block_mean, present = centred_block(tile, center, start, start + step)
         block_scatter = block.swapaxes(1, 2) @ block

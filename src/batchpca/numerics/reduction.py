@@ -20,12 +20,12 @@ def reduce(spectra: Array, cut: Cut, bounds: Bounds | None, out: Metrics, suspec
         out.found[...] = short.sum(axis=1, keepdims=True) + 1
         kept = np.minimum(kept, out.found)
     head = values[:, : cut.width]
-    tail = values[:, cut.width :].sum(axis=1, keepdims=True) + unlisted
+    tail = np.add.reduce(values[:, cut.width :], 1, keepdims=True) + unlisted
     if cut.fraction or len(kept) > 1 or kept[0, 0] < cut.width:
         is_kept = np.arange(cut.width) < kept
         tail += np.where(is_kept, 0, head).sum(axis=1, keepdims=True)
         head = np.where(is_kept, head, 0)
-    running = head.cumsum(axis=1)
+    running = np.add.accumulate(head, 1)
     total = running[:, -1:] + tail if cut.width else tail
     n_features = cut.n_features[:, None]
     if out.noise_curve.size:

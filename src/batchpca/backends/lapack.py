@@ -1,0 +1,97 @@
+"""The CPU engine that needs no compiler: NumPy, BLAS and LAPACK."""
+
+import math
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+
+from batchpca.arrays import Array, Namespace
+from batchpca.backends import threads
+from batchpca.backends.protocol import Job
+from batchpca.numerics import reduction
+from batchpca.numerics.eigen import LinearAlgebra
+from batchpca.numerics.model import project
+from batchpca.numerics.moments import FEWEST_BLOCK_ROWS, Options, Tile
+from batchpca.numerics.solving import Eigenpairs, solve_ordinary
+from batchpca_kernels.records import Bounds, Cut, Metrics, Model, Operation
+
+_TILE_BYTES = 2**20
+# A tile's temporary arrays are up to this many times as large as its input in float64.
+_COPIES = 8
+_SECONDS_PER_THREAD = 1e-3
+# NumPy keeps the GIL during a LAPACK call whose result has no more entries than this.
+_GIL_HELD_ENTRIES = 500
+
+
+def _each_or_nan(function: Callable[[Array], Any], matrices: Array) -> Any:
+    """Apply a LAPACK routine, which fails for a whole stack when one matrix does not converge."""
+    try:
+        return function(matrices)
+    except np.linalg.LinAlgError:
+        results = function(np.zeros_like(matrices))
+        for i, matrix in enumerate(matrices):
+            try:
+                parts = function(matrix)
+            except np.linalg.LinAlgError:
+                parts = [np.nan] * len(results)
+            for result, part in zip(results, parts, strict=True):
+                result[i] = part
+        return results
+
+
+class Lapack:
+    def eigh(self, matrices: Array, vectors: bool) -> tuple[Array, Array]:
+        if vectors:
+            return _each_or_nan(np.linalg.eigh, matrices)  # type: ignore[no-any-return]
+        return _each_or_nan(lambda stack: (np.linalg.eigvalsh(stack),), matrices)[0], None
+
+    def svd(self, matrices: Array) -> tuple[Array, Array]:
+        _, values, rows = _each_or_nan(lambda stack: np.linalg.svd(stack, False), matrices)
+        return values, rows
+
+
+class NumpyEngine:
+    """BLAS and LAPACK, threaded over the batch."""
+
+    xp: Namespace = np
+    linalg: LinearAlgebra = Lapack()
+
+    def __init__(self, job: Job, cores: int) -> None:
+        self._job = job
+        self._cores = cores
+
+    def for_each_tile(self, work: Callable[[slice], None]) -> None:
+        job, count = self._job, self._job.part.count
+        if count == 1:
+            threads.for_each_span(work, 1, 1)
+            return
+        item_bytes = 8 * max(1, job.size)
+        if job.kind == "tables" and job.part.is_view:
+            # A long table is read in blocks of rows.
+            item_bytes = min(
+                item_bytes, max(_TILE_BYTES, 8 * job.n_features * max(job.order, FEWEST_BLOCK_ROWS))
+            )
+        step = _TILE_BYTES // item_bytes
+        if job.is_decomposition and job.order > 64 and item_bytes <= 4 * _TILE_BYTES:
+            step = max(step, _GIL_HELD_ENTRIES // job.order + 1)
+        step = max(1, min(step, math.ceil(count / self._cores)))
+        fitting = threads.SCRATCH_BYTES // (_COPIES * step * item_bytes)
+        workers = min(self._cores, count, fitting, int(job.seconds / _SECONDS_PER_THREAD))
+        # With few workers, the cores do more as BLAS's own threads.
+        if workers > 1 and 4 * workers >= self._cores and threads.can_limit_blas():
+            with threads.single_threaded_blas:
+                threads.for_each_span(work, count, step, workers)
+        else:
+            threads.for_each_span(work, count, step)
+
+    def solve(self, tile: Tile, options: Options, out: Eigenpairs, suspect: Array) -> None:
+        solve_ordinary(tile, options, self._job.precision, self.linalg, out, suspect)
+
+    def reduce(
+        self, spectra: Array, cut: Cut, bounds: Bounds | None, out: Metrics, suspect: Array
+    ) -> None:
+        reduction.reduce(spectra, cut, bounds, out, suspect)
+
+    def project(self, rows: Array, model: Model, operation: Operation, out: Array) -> None:
+        project(rows, model, operation, out)
