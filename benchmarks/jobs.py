@@ -5,9 +5,9 @@ from collections.abc import Callable
 from typing import NamedTuple
 
 import numpy as np
-import peers
 
 import batchpca as bp
+import peers
 
 
 class Job(NamedTuple):
@@ -99,8 +99,9 @@ def _transform_job(shape):
 
 def all_jobs():
     for count, p, target in [
-        (1_000_000, 2, 15), (500_000, 3, 15), (200_000, 5, 15), (100_000, 8, 15), (30_000, 16, 15),
-        (10_000, 25, 15), (8_000, 32, 15), (2_000, 64, 10), (512, 128, 5), (256, 200, 2), (64, 512, 1.2),
+        (1_000_000, 2, 15), (500_000, 3, 15), (200_000, 5, 15), (100_000, 8, 15),
+        (30_000, 16, 15), (10_000, 25, 15), (8_000, 32, 15), (2_000, 64, 10), (512, 128, 5),
+        (256, 200, 2), (64, 512, 1.2),
     ]:  # fmt: skip
         yield _eigenvalues_job(count, p, target)
     for shape, for_spectrum, for_pca in [

@@ -14,7 +14,7 @@ from threadpoolctl import ThreadpoolController
 jax.config.update("jax_enable_x64", True)
 
 CORES = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count()
-LOOPED_ITEMS = 200
+LOOPED_ITEMS = 100
 _POOL = ThreadPoolExecutor(CORES)
 _BLAS = ThreadpoolController().select(user_api="blas")
 

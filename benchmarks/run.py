@@ -6,8 +6,8 @@ python benchmarks/run.py [--only TEXT] [--output FILE]
 import os
 
 # These pin OpenBLAS to slower kernels, which would handicap the peers.
-for _name in ("OPENBLAS_CORETYPE", "OPENBLAS_L2_SIZE"):
-    os.environ.pop(_name, None)
+os.environ.pop("OPENBLAS_CORETYPE", None)
+os.environ.pop("OPENBLAS_L2_SIZE", None)
 
 import argparse
 import functools
@@ -19,11 +19,11 @@ import time
 from pathlib import Path
 
 import numpy as np
+
+import batchpca as bp
 import peers
 import startup
 from jobs import all_jobs
-
-import batchpca as bp
 
 RESULTS = Path(__file__).parent / "results" / "cpu.json"
 # Not a library's own batched call, so it gets a ratio of its own.
@@ -32,10 +32,10 @@ HAND_THREADED = "numpy+threads"
 
 def median_seconds(call):
     # The previous contender's idle threads spin for a while.
-    time.sleep(0.25)
+    time.sleep(0.2)
     call()
     times, start = [], time.perf_counter()
-    while len(times) < 5 or time.perf_counter() - start < 0.4:
+    while len(times) < 3 or time.perf_counter() - start < 0.4:
         before = time.perf_counter()
         call()
         times.append(time.perf_counter() - before)
@@ -44,7 +44,8 @@ def median_seconds(call):
 
 def checked_seconds(name, call, expected):
     found = np.asarray(call()[0]).reshape(expected.shape)
-    tolerance = 2e-3 if expected.dtype == np.float32 else 1e-9
+    # scikit-learn's default solver is randomized at some sizes.
+    tolerance = 1e-2 if name == "scikit-learn" else 2e-3 if expected.dtype == np.float32 else 1e-9
     if not np.abs(found - expected).max() <= tolerance * np.abs(expected).max():
         raise SystemExit(f"{name} and batchpca disagree by {np.abs(found - expected).max():.3g}")
     return median_seconds(call)
@@ -78,9 +79,9 @@ def measure(job):
     return row
 
 
-HEADER = """\
-| job | size | ours, ms | fastest peer, ms | ratio | target | vs NumPy on threads | vs scikit-learn | GB/s |
-|---|---|--:|--:|--:|--:|--:|--:|--:|"""
+COLUMNS = ["job", "size", "ours, ms", "fastest peer, ms", "ratio", "target"]
+COLUMNS += ["vs NumPy on threads", "vs scikit-learn", "GB/s"]
+HEADER = f"| {' | '.join(COLUMNS)} |\n|---|---|{'--:|' * (len(COLUMNS) - 2)}"
 
 
 def table_row(row):

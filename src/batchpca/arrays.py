@@ -14,8 +14,8 @@ Array: TypeAlias = Any
 """A NumPy or CuPy array."""
 Namespace: TypeAlias = ModuleType
 """`numpy` or `cupy`."""
-Items: TypeAlias = slice | np.ndarray[Any, Any]
-"""Some of a batch's items, by their place in its flattened shape."""
+Items: TypeAlias = Any
+"""Some of a batch's items, as a slice or a host array of places in its flattened shape."""
 
 _ANYWHERE = contextlib.nullcontext()
 _HOST_TYPES = (np.ndarray, np.generic)
@@ -104,9 +104,9 @@ class Stack:
     def __init__(self, array: Array, item_ndim: int) -> None:
         self.shape: tuple[int, ...] = array.shape[: array.ndim - item_ndim]
         self.item_shape: tuple[int, ...] = array.shape[array.ndim - item_ndim :]
-        self.count = math.prod(self.shape)
-        if len(self.shape) != 1 and (self.count <= 1 or _can_merge(self.shape, array.strides)):
-            array = array.reshape(self.count, *self.item_shape)
+        self.n_items = math.prod(self.shape)
+        if len(self.shape) != 1 and (self.n_items <= 1 or _can_merge(self.shape, array.strides)):
+            array = array.reshape(self.n_items, *self.item_shape)
         self._array = array
         self.is_flat = array.ndim == item_ndim + 1
 

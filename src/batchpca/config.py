@@ -14,7 +14,7 @@ _KERNEL_POLICIES = {
     "never": "never (BATCHPCA_KERNELS)",
 }
 _BACKEND_POLICIES = {
-    "auto": "auto: device arrays on their GPU, host arrays on the CPU unless a GPU repays the transfer",
+    "auto": "auto: device arrays on their GPU, all but the largest host jobs on the CPU",
     "cpu": "cpu (BATCHPCA_BACKEND)",
     "cuda": "cuda (BATCHPCA_BACKEND)",
 }

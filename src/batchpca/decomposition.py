@@ -142,7 +142,7 @@ class _Problem:
         self.backend_used = ""
 
     def run(self, selection: Selection | None, in_full: bool, keep_spectrum: bool) -> Window:
-        """Solve every item. Metrics need a `selection`; unless `in_full` they are only its counts."""
+        """Solve every item. A `selection` adds its counts, and `in_full` all that `pca` returns."""
         batch, p, dtype = self.batch, self.batch.n_features, self.precision.dtype
         width = selection.width if selection and in_full else 0
         fields: Fields = {

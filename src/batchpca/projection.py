@@ -2,29 +2,29 @@
 
 import math
 from collections.abc import Callable, Iterator
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from batchpca.arrays import (
     Array,
-    Items,
     Stack,
     as_real_array,
     is_list_of,
     move,
     namespace,
     on_device_of,
+    per_item,
     spread,
 )
 from batchpca.backends.dispatch import backend_of
 from batchpca.backends.protocol import Engine, Job
 from batchpca.batches.base import Batch, Part
 from batchpca.batches.table_list import TableList
-from batchpca.numerics.model import Fit, model_for
+from batchpca.numerics.model import Fit
 from batchpca.outputs import allocate
 from batchpca.precision import choose_precision, natural_dtype
-from batchpca_kernels.records import Operation
+from batchpca_kernels.records import Model, Operation
 
 # A table with more entries than this is cut into blocks of rows, which count as items.
 _LONG_TABLE = 2**18
@@ -35,149 +35,143 @@ class _Piece(NamedTuple):
     part: Part
     fit: Callable[[slice], Fit]
     """Returns the PCAs for a span of the part."""
-    out: Callable[[slice], Array]
-    """Returns the array to fill for a span of the part."""
+    out: Array
+    """`(items, m, columns)`, to be filled."""
 
 
-def apply(
-    fit: Fit,
-    standardized: bool,
-    stored_epsilon: float,
-    data: Any,
-    operation: Operation,
-    whiten: bool = False,
-) -> Any:
-    """Apply `fit`, whose arrays have the batch's leading axes, to the caller's `data`."""
-    *_, k, p = fit.components.shape
-    name, expected, unit = (
-        ("Z", k, "components") if operation == Operation.ROWS else ("X", p, "features")
-    )
-    if isinstance(data, Batch):
-        raise TypeError(f"{name} must hold rows, and covariance matrices have none.")
-    tables = TableList(data, name) if is_list_of(data, 2) else None
-    sample = tables.sample if tables else as_real_array(data, name)
-    if not sample.ndim or sample.shape[-1] != expected:
-        raise ValueError(
-            f"{name} has shape {sample.shape}; its last axis must have length {expected}, the number of {unit}."
+class Projection:
+    """One operation of `fit`, whose arrays have the batch's leading axes."""
+
+    def __init__(self, fit: Fit, operation: Operation, make_model: Callable[[Fit], Model]) -> None:
+        self._fit, self._operation, self._make_model = fit, operation, make_model
+        self._k, self._p = fit.components.shape[-2:]
+        self._name = "Z" if operation == Operation.ROWS else "X"
+        self._is_number = operation in (Operation.ERRORS, Operation.LIKELIHOODS)
+        self._columns = (
+            1 if self._is_number else self._p if operation == Operation.ROWS else self._k
         )
-    input_dtype = tables.dtype if tables else sample.dtype
-    precision = choose_precision(
-        fit.components.dtype, np.promote_types(natural_dtype(input_dtype), fit.components.dtype)
-    )
-    columns = {Operation.SCORES: k, Operation.ROWS: p}.get(operation, 1)
-    drop = (..., 0) if operation in (Operation.ERRORS, Operation.LIKELIHOODS) else (...,)
-    home = namespace(sample)
-    located = fit.components if home is np else sample
 
-    def run(piece: _Piece, engine: Engine) -> None:
-        xp = engine.xp
+    def apply(self, data: Any) -> Any:
+        if isinstance(data, Batch):
+            raise TypeError(f"{self._name} must hold rows, and covariance matrices have none.")
+        tables = TableList(data, self._name) if is_list_of(data, 2) else None
+        sample = tables.sample if tables else as_real_array(data, self._name)
+        self._check_columns(sample)
+        components, input_dtype = self._fit.components, tables.dtype if tables else sample.dtype
+        dtype = np.promote_types(natural_dtype(input_dtype), components.dtype)
+        precision = choose_precision(components.dtype, dtype)
+        located = components if namespace(sample) is np else sample
+        with on_device_of(located):
+            result, pieces = (
+                self._plan_list(tables, dtype) if tables else self._plan_array(sample, dtype)
+            )
+            jobs = [
+                Job("rows", piece.part, input_dtype, precision, self._p, self._k)
+                for piece in pieces
+            ]
+            backend = backend_of(located, jobs)
+            for piece, job in zip(pieces, jobs, strict=True):
+                if piece.out.size:
+                    self._run(piece, backend.engine(job))
+        return result if tables else result[()]
+
+    def _check_columns(self, rows: Array) -> None:
+        expected, unit = (
+            (self._k, "components") if self._operation == Operation.ROWS else (self._p, "features")
+        )
+        if not rows.ndim or rows.shape[-1] != expected:
+            raise ValueError(
+                f"{self._name} has shape {rows.shape}; its last axis must have length {expected}, "
+                f"the number of {unit}."
+            )
+
+    def _run(self, piece: _Piece, engine: Engine) -> None:
+        xp, home = engine.xp, namespace(piece.out)
 
         def work(span: slice) -> None:
-            some = Fit._make([move(array, xp) for array in piece.fit(span)])
-            model = model_for(some, operation, whiten, standardized, stored_epsilon)
-            target = piece.out(span)
+            model = self._make_model(Fit._make([move(array, xp) for array in piece.fit(span)]))
+            target = piece.out[span]
             window = target if xp is home else xp.empty(target.shape, target.dtype)
-            if target.size:
-                engine.project(move(piece.part.read(span), xp), model, operation, window)
+            engine.project(move(piece.part.read(span), xp), model, self._operation, window)
             if window is not target:
                 target[...] = move(window, home)
 
         engine.for_each_tile(work)
 
-    with on_device_of(located):
-        if tables:
-            result: Any = [None] * len(tables.tables)
-            pieces = list(
-                _list_pieces(
-                    fit,
-                    tables,
-                    name,
-                    lambda *shape: allocate(home, (*shape, columns), precision.dtype),
-                    drop,
-                    result,
-                )
-            )
+    def _fits_for(self, leading: tuple[int, ...]) -> tuple[tuple[int, ...], Callable[[slice], Fit]]:
+        """Return the shape that the batch and the tables share, and a reader of its PCAs."""
+        shape = own = self._fit.components.shape[:-2]
+        if leading and leading != own:
+            try:
+                shape = np.broadcast_shapes(own, leading)
+            except ValueError:
+                raise ValueError(
+                    f"{self._name} holds tables in the shape {leading}, but the result has shape "
+                    f"{own}; pass one table for each item, or one table for all."
+                ) from None
+        if not own:
+            only = Fit._make([array[None] for array in self._fit])
+            return shape, lambda span: only
+        axes = len(own)
+        stacks = [
+            Stack(spread(array, shape + array.shape[axes:]), array.ndim - axes)
+            for array in self._fit
+        ]
+        return shape, lambda span: Fit._make([stack[span] for stack in stacks])
+
+    def _plan_array(self, array: Array, dtype: Any) -> tuple[Array, list[_Piece]]:
+        tables = array if array.ndim > 1 else array[None]
+        m, width = tables.shape[-2:]
+        shape, fits = self._fits_for(tables.shape[:-2])
+        stack = Stack(spread(tables, (*shape, m, width)), 2)
+        out = allocate(namespace(array), (math.prod(shape), m, self._columns), dtype)
+        if m * self._p <= _LONG_TABLE:
+            pieces = [
+                _Piece(Part(stack.n_items, (m, width), stack.__getitem__, stack.is_flat), fits, out)
+            ]
         else:
-            rows = sample if sample.ndim > 1 else sample[None]
-            shape = _common_shape(fit, rows.shape[:-2], name)
-            out = allocate(home, (math.prod(shape), rows.shape[-2], columns), precision.dtype)
-            pieces = list(
-                _array_pieces(
-                    _stacks(fit, shape), Stack(spread(rows, shape + rows.shape[-2:]), 2), out
-                )
+            spans = (slice(i, i + 1) for i in range(len(out)))
+            pieces = [
+                piece
+                for item in spans
+                for piece in self._blocks(stack[item][0], fits(item), out[item][0])
+            ]
+        result = out.reshape(shape + array.shape[-2:-1] + (self._columns,) * (not self._is_number))
+        return result, pieces
+
+    def _blocks(self, table: Array, fit: Fit, out: Array) -> Iterator[_Piece]:
+        m, width = table.shape
+        # An odd number of rows keeps the blocks from sharing cache sets.
+        step = max(32, _BLOCK_ELEMENTS // self._p) | 1
+        for start, count, size in (0, m // step, step), (m - m % step, 1, m % step):
+            rows = slice(start, start + count * size)
+            blocks = table[rows].reshape(count, size, width)
+            part = Part(count, (size, width), blocks.__getitem__, True)
+            yield _Piece(part, lambda span: fit, out[rows].reshape(count, size, self._columns))
+
+    def _plan_list(self, tables: TableList, dtype: Any) -> tuple[list[Array], list[_Piece]]:
+        shape, fits = self._fits_for(tables.shape)
+        if shape != tables.shape:
+            raise ValueError(
+                f"{self._name} is a list, so it needs one table for each item of a one-axis batch."
             )
-            result = out.reshape(shape + sample.shape[-2:-1] + (columns,))[drop][()]
-        jobs = [Job("rows", piece.part, input_dtype, precision, p, k) for piece in pieces]
-        backend = backend_of(located, jobs)
-        for piece, job in zip(pieces, jobs, strict=True):
-            run(piece, backend.engine(job))
-    return result
+        every, result = fits(slice(0, shape[0])), [None] * shape[0]
+        xp = namespace(every.components)
 
-
-def _common_shape(fit: Fit, leading: tuple[int, ...], name: str) -> tuple[int, ...]:
-    shape: tuple[int, ...] = fit.components.shape[:-2]
-    if not leading or leading == shape:
-        return shape
-    try:
-        return np.broadcast_shapes(shape, leading)
-    except ValueError:
-        raise ValueError(
-            f"{name} holds tables in the shape {leading}, but the result has shape {shape}; "
-            "pass one table for each item, or one table for all."
-        ) from None
-
-
-def _stacks(fit: Fit, shape: tuple[int, ...]) -> list[Stack]:
-    axes = fit.components.ndim - 2
-    return [Stack(spread(array, shape + array.shape[axes:]), array.ndim - axes) for array in fit]
-
-
-def _array_pieces(fits: list[Stack], rows: Stack, out: Array) -> Iterator[_Piece]:
-    count, m, columns = out.shape
-    width = rows.item_shape[1]
-    if m * max(width, columns) <= _LONG_TABLE:
-        part = Part(count, rows.item_shape, rows.__getitem__, rows.is_flat)
-        yield _Piece(part, lambda span: Fit._make([stack[span] for stack in fits]), out.__getitem__)
-        return
-    step = max(8, _BLOCK_ELEMENTS // max(width, columns)) | 1
-    for i in range(count):
-        item = slice(i, i + 1)
-        fit, table = Fit._make([stack[item] for stack in fits]), rows[item][0]
-        for start, blocks, size in (0, m // step, step), (m - m % step, 1, m % step):
-            span = slice(start, start + blocks * size)
-            source = table[span].reshape(blocks, size, width)
-            target = out[i, span].reshape(blocks, size, columns)
-            yield _Piece(
-                Part(blocks, (size, width), source.__getitem__, True),
-                lambda _, fit=fit: fit,
-                target.__getitem__,
+        def piece(part: Part) -> _Piece:
+            places = part.items(slice(None))
+            out = allocate(
+                namespace(tables.sample), (part.n_items, part.item_shape[0], self._columns), dtype
+            )
+            lengths = tables.n_samples[places].tolist()
+            for padded, i, n in zip(
+                out[..., 0] if self._is_number else out, places.tolist(), lengths, strict=True
+            ):
+                result[i] = padded[:n]
+            return _Piece(
+                part,
+                lambda span: Fit._make([per_item(a, move(places[span], xp)) for a in every]),
+                out,
             )
 
-
-def _list_pieces(
-    fit: Fit,
-    tables: TableList,
-    name: str,
-    empty: Callable[..., Array],
-    drop: Any,
-    result: list[Any],
-) -> Iterator[_Piece]:
-    if _common_shape(fit, tables.shape, name) != tables.shape:
-        raise ValueError(
-            f"{name} is a list, which needs one table for each item of a result with one batch axis."
-        )
-    arrays = [stack[: tables.shape[0]] for stack in _stacks(fit, tables.shape)]
-    xp = namespace(fit.components)
-
-    def piece(part: Part) -> _Piece:
-        out = empty(part.count, part.item_shape[0])
-        places, kept = part.items(slice(None)), out[drop]
-        for row, i, n in zip(kept, places.tolist(), tables.n_samples[places].tolist(), strict=True):
-            result[i] = row[:n]
-        return _Piece(
-            part,
-            lambda span: Fit._make([array[move(places[span], xp)] for array in arrays]),
-            out.__getitem__,
-        )
-
-    return map(piece, tables.parts(False))
+        return result, [piece(part) for part in tables.parts(False)]

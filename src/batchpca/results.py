@@ -8,13 +8,13 @@ from typing import Any, ClassVar, Self
 
 import numpy as np
 
-from batchpca import projection
 from batchpca.arguments import check_flag
 from batchpca.arrays import Array, move, namespace, on_device_of, spread
 from batchpca.batches.base import Batch
-from batchpca.numerics.model import Fit, scales
+from batchpca.numerics.model import Fit, model_for, scales
 from batchpca.outputs import Window
 from batchpca.precision import Precision
+from batchpca.projection import Projection
 from batchpca_kernels.limits import EPSILON
 from batchpca_kernels.records import Operation
 
@@ -37,7 +37,7 @@ class _Result:
     def __post_init__(self) -> None:
         for value in vars(self).values():
             if type(value) is np.ndarray:
-                value.setflags(False)
+                value.setflags(write=False)
 
     def _fields(self) -> dict[str, Any]:
         return {field.name: getattr(self, field.name) for field in dataclasses.fields(self)}
@@ -199,9 +199,14 @@ class PCAResult(QualityMetrics):
             self.noise_variance,
             self.n_components,
         )
-        return projection.apply(
-            fit, self._standardized, self._stored_epsilon, data, operation, whiten
+        make_model = functools.partial(
+            model_for,
+            operation=operation,
+            whiten=whiten,
+            standardized=self._standardized,
+            stored_epsilon=self._stored_epsilon,
         )
+        return Projection(fit, operation, make_model).apply(data)
 
     def transform(self, X: Any, whiten: bool = False) -> Array:
         """Return the scores of the rows, `(..., m, k)`.
@@ -215,7 +220,7 @@ class PCAResult(QualityMetrics):
         return self._apply(Z, Operation.ROWS)
 
     def reconstruction_error(self, X: Any) -> Array:
-        """Return each row's squared distance, `(..., m)`, from `inverse_transform(transform(X))`."""
+        """Return each row's squared distance, `(..., m)`, from its reconstruction, in X's units."""
         return self._apply(X, Operation.ERRORS)
 
     def score_samples(self, X: Any) -> Array:
@@ -236,21 +241,21 @@ def _unflattened(array: Array, shape: tuple[int, ...]) -> Array:
     return array.reshape(shape + array.shape[1:]) if shape else array[0]
 
 
-def _metric_fields(arrays: Window, shape: tuple[int, ...], backend: str) -> tuple[Any, ...]:
-    return (
-        _per_item(arrays["status"], shape),
-        backend,
-        _unflattened(arrays["explained"], shape),
-        _unflattened(arrays["ratios"], shape),
-        _unflattened(arrays["cumulative"], shape),
-        _per_item(arrays["noise"], shape),
-        _per_item(arrays["total"], shape),
-        arrays["n_components"].reshape(shape),
-    )
+def _metric_fields(arrays: Window, shape: tuple[int, ...], backend: str) -> dict[str, Any]:
+    return {
+        "status": _per_item(arrays["status"], shape),
+        "backend": backend,
+        "explained_variance": _unflattened(arrays["explained"], shape),
+        "explained_variance_ratio": _unflattened(arrays["ratios"], shape),
+        "cumulative_ratio": _unflattened(arrays["cumulative"], shape),
+        "noise_variance": _per_item(arrays["noise"], shape),
+        "total_variance": _per_item(arrays["total"], shape),
+        "n_components": arrays["n_components"].reshape(shape),
+    }
 
 
 def assemble_metrics(arrays: Window, shape: tuple[int, ...], backend: str) -> QualityMetrics:
-    return QualityMetrics(*_metric_fields(arrays, shape, backend))
+    return QualityMetrics(**_metric_fields(arrays, shape, backend))
 
 
 def assemble_curve(arrays: Window, shape: tuple[int, ...], backend: str) -> QualityCurve:
@@ -269,14 +274,15 @@ def assemble_pca(
         mean = spread(zeros, deviations.shape)
     if n_samples is not None:
         n_samples = _per_item(spread(move(n_samples, xp), status.shape), shape)
+    eigenvalues = arrays["eigenvalues"]
     return PCAResult(
-        *_metric_fields(arrays, shape, backend),
-        _unflattened(arrays["components"], shape),
-        _unflattened(arrays["eigenvalues"], shape) if arrays["eigenvalues"].shape[1] else None,
-        n_samples,
-        None,
-        _unflattened(mean, shape),
-        _unflattened(deviations, shape),
-        standardized,
-        EPSILON if batch.has_rows else precision.epsilon,
+        **_metric_fields(arrays, shape, backend),
+        components=_unflattened(arrays["components"], shape),
+        eigenvalues=_unflattened(eigenvalues, shape) if eigenvalues.shape[1] else None,
+        n_samples=n_samples,
+        index=None,
+        _mean=_unflattened(mean, shape),
+        _deviations=_unflattened(deviations, shape),
+        _standardized=standardized,
+        _stored_epsilon=EPSILON if batch.has_rows else precision.epsilon,
     )

@@ -59,7 +59,7 @@ class Spectra:
             stack = Stack(array, 1)
             self.shape, self._dtype = stack.shape, array.dtype
             self.lengths = np.array([array.shape[-1]], np.int64)
-            self._parts = [Part(stack.count, array.shape[-1:], stack.__getitem__, stack.is_flat)]
+            self._parts = [Part(stack.n_items, array.shape[-1:], stack.__getitem__, stack.is_flat)]
         self.precision = choose_precision(self._dtype, dtype)
         self._totals = (
             None
@@ -134,6 +134,8 @@ class Spectra:
                 )
             suspect = xp.zeros(count, np.int8)
             engine.reduce(spectra, cut, self.precision.bounds, _first_columns(out, width), suspect)
+            if self._totals is not None:
+                mark(status, ~xp.isfinite(totals), Status.NOT_FINITE)
             if xp.count_nonzero(suspect):
                 places = xp.flatnonzero(suspect)
                 causes = status[places]
@@ -154,13 +156,11 @@ class Spectra:
     def _check_totals(
         self, totals: Array, excess: Array, lengths: Array, cut: Cut, out: Metrics, status: Array
     ) -> None:
-        """Mark the items whose total variance, `excess` above their eigenvalues' sum, cannot serve."""
+        """Mark the items whose total, `excess` above their eigenvalues' sum, cannot serve."""
         assert self._totals is not None
-        xp = namespace(status)
         is_short = cut.n_features > lengths
         coarse = FLOAT32 in (natural_dtype(self._dtype), natural_dtype(self._totals.dtype))
         slack = self.precision.bounds.negative * totals
-        mark(status, ~xp.isfinite(totals), Status.NOT_FINITE)
         mark(status, (excess < -slack) | (~is_short & (excess > slack)), Status.TOTAL_MISMATCH)
         kept = out.found[:, 0] if cut.fraction else cut.kept
         mark(status, kept > lengths, Status.FRACTION_NOT_REACHED)
@@ -171,7 +171,7 @@ class Spectra:
 
 
 def _first_columns(out: Metrics, width: int) -> Metrics:
-    return Metrics(*[array[:, :width] for array in out[:4]], *out[4:])
+    return Metrics._make([*(array[:, :width] for array in out[:4]), *out[4:]])
 
 
 def _pad_columns(out: Metrics, width: int) -> None:

@@ -75,15 +75,19 @@ class InvalidInputError(ValueError):
         super().__init__(item, status, count, size)
         self.item, self.status, self.count, self._size = item, status, count, size
 
-    def __str__(self) -> str:
+    @property
+    def description(self) -> str:
+        """The first invalid item, its cause and the count."""
         if not self.item:
-            return f"The input is invalid: {self.status.cause}."
+            return f"The input is invalid: {self.status.cause}"
         name = self.item[0] if len(self.item) == 1 else self.item
-        return (
-            f"Invalid item {name}: {self.status.cause}. {self.count} of {self._size} items "
-            f"{'is' if self.count == 1 else 'are'} invalid; "
-            'on_invalid="nan" gives NaN for those and solves the rest.'
-        )
+        verb = "is" if self.count == 1 else "are"
+        tally = f"{self.count} of {self._size} items {verb} invalid"
+        return f"Invalid item {name}: {self.status.cause}. {tally}"
+
+    def __str__(self) -> str:
+        remedy = '; on_invalid="nan" gives NaN for those and solves the rest' if self.item else ""
+        return f"{self.description}{remedy}."
 
 
 def mark(status: Array, condition: Any, cause: Status) -> None:

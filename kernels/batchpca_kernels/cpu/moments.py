@@ -5,7 +5,7 @@ import math
 from batchpca_kernels.common.householder import row_start
 from batchpca_kernels.common.ops import Flag, Value, Values, filled, select
 from batchpca_kernels.cpu.buffer import narrow
-from batchpca_kernels.cpu.compiler import Array, Input, Output, Scratch, helper, inlined, kernel
+from batchpca_kernels.cpu.compiler import Array, Input, Output, Scratch, inlined, kernel
 from batchpca_kernels.cpu.products import add_products, padded
 from batchpca_kernels.cpu.transfer import flag_unless, group_at, per_item, read_rows, write_run
 from batchpca_kernels.cpu.vector import NARROW, repeated
@@ -79,7 +79,7 @@ def _scatter(
                 block_mean, peak = centre_column(
                     raw[j:], p, rows, reference[j], present, weight, column, 1
                 )
-                # Each block is centred on its own mean. One more row adds the scatter between means.
+                # A block is centred on its own mean; one more row adds the scatter between means.
                 gap = block_mean - mean[j]
                 column[rows] = gap * spread
                 mean[j] += gap * share
@@ -136,7 +136,7 @@ def scatter(
     suspect: Array,
     scratch: Scratch,
 ) -> None:
-    """Fill `packed` with the scatter of each table's first `counts` rows, and `mean` if it has columns.
+    """Fill `packed` with the scatter of the first `counts` rows, and `mean` if it has columns.
 
     The rows after those repeat the first row, or are zero without `center`.
     """

@@ -218,7 +218,8 @@ def lift(
     scratch: Scratch,
 ) -> None:
     """Fill `components` from the Gram matrices' eigenvectors and `largest` eigenvalues."""
-    buffers = _buffers(tables.shape[1], *components.shape[1:], scratch)
+    _, k, p = components.shape
+    buffers = _buffers(tables.shape[1], k, p, scratch)
     _lift(
         tables,
         counts,

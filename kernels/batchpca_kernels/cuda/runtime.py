@@ -33,9 +33,13 @@ def _stream(pointer: int) -> Any:
     return cuda.external_stream(pointer)
 
 
+def _device_view(array: Any) -> Any:
+    # The array was made on the kernel's stream, so numba need not wait for it.
+    return cuda.as_cuda_array(array, sync=False)
+
+
 def launch(kernel: Any, threads: int, stream_pointer: int, *args: Any) -> None:
     """Queue `kernel` on a stream of the current device, with at least `threads` threads."""
-    # The arrays were made on this stream, so numba need not wait for them.
-    views = [cuda.as_cuda_array(arg, sync=False) if hasattr(arg, "shape") else arg for arg in args]
+    views = [_device_view(arg) if hasattr(arg, "shape") else arg for arg in args]
     blocks = max(_FEWEST_BLOCKS, -(-threads // _THREADS_PER_BLOCK))
     kernel[blocks, _THREADS_PER_BLOCK, _stream(stream_pointer)](*views)

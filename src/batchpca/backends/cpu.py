@@ -36,10 +36,7 @@ def _variant(job: Job) -> Hashable:
 def _lane_scratch_bytes(job: Job) -> int:
     """Return about the most memory that one thread's kernels and tile take."""
     order, p = job.order, job.n_features
-    if job.kind == "spectra":
-        scratch = 200 * order
-    else:
-        scratch = 64 * p * (20 + job.width)
+    scratch = 200 * order if job.kind == "spectra" else 64 * p * (20 + job.width)
     if job.is_decomposition:
         scratch += (
             order**2 * (260 + 1050 * (job.width > 0)) + 64 * 70 * order + 32 * _MOST_LANES * p
@@ -56,7 +53,7 @@ def _lanes_win(job: Job, workers: int, cores: int) -> bool:
     """
     if job.is_decomposition:
         return (
-            _ORDER_OF_A_TIE / job.order * min(1.0, job.part.count / _MOST_LANES) * workers > cores
+            _ORDER_OF_A_TIE / job.order * min(1.0, job.part.n_items / _MOST_LANES) * workers > cores
         )
     return job.kind == "spectra" or job.width <= _MOST_LANE_SCORES
 
@@ -83,7 +80,7 @@ class CpuBackend:
         """
         policy = kernel_policy()
         if (
-            job.part.count < (1 if policy == "always" else _FEWEST_LANE_ITEMS)
+            job.part.n_items < (1 if policy == "always" else _FEWEST_LANE_ITEMS)
             or policy == "never"
             or not job.order
         ):

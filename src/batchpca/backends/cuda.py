@@ -15,7 +15,10 @@ from batchpca.numerics.moments import Options, Tile
 from batchpca.numerics.solving import Eigenpairs, solve_ordinary
 from batchpca_kernels.records import UNCHECKED, Bounds, Cut, Metrics, Model, Operation
 
-_INSTALL = 'install the extra for your driver: pip install ".[cuda13]" or ".[cuda12]" in a clone of batchpca'
+_INSTALL = (
+    'in a clone of batchpca, run pip install ".[cuda13]" or ".[cuda12]", '
+    "for the CUDA version that nvidia-smi shows"
+)
 # cuSOLVER's batched solvers are reported to fail on very long batches.
 _MOST_MATRICES = 2**16
 _MOST_TILE_BYTES = 2**28
@@ -33,7 +36,7 @@ def problem() -> str | None:
     except ImportError as error:
         return f"CuPy fails to load ({' '.join(str(error).split())}); {_INSTALL}"
     if not cupy.cuda.is_available():
-        return "CuPy finds no CUDA device; check that nvidia-smi lists one, and install NVIDIA's driver if not"
+        return "CuPy finds no CUDA device; install NVIDIA's driver, and check with nvidia-smi"
     if importlib.util.find_spec("numba_cuda") is None:
         return f"numba-cuda is not installed; {_INSTALL}"
     return None
@@ -102,7 +105,7 @@ class CudaEngine:
         step = max(1, min(_MOST_TILE_BYTES, free // _COPIES) // item_bytes)
         if job.is_decomposition:
             step = min(step, _MOST_MATRICES)
-        threads.for_each_span(work, job.part.count, step)
+        threads.for_each_span(work, job.part.n_items, step)
 
     def solve(self, tile: Tile, options: Options, out: Eigenpairs, suspect: Array) -> None:
         solve_ordinary(tile, options, self._job.precision, self.linalg, out, suspect)

@@ -46,7 +46,7 @@ class LaneEngine:
         self._thread = _ThreadState()
 
     def for_each_tile(self, work: Callable[[slice], None]) -> None:
-        job, count = self._job, self._job.part.count
+        job, count = self._job, self._job.part.n_items
         size = job.size
         # What the steps hand to each other stays in the cache.
         handed = 4 * job.order * (job.order + 3) * job.is_decomposition

@@ -62,7 +62,7 @@ class NumpyEngine:
         self._cores = cores
 
     def for_each_tile(self, work: Callable[[slice], None]) -> None:
-        job, count = self._job, self._job.part.count
+        job, count = self._job, self._job.part.n_items
         if count == 1:
             threads.for_each_span(work, 1, 1)
             return

@@ -42,7 +42,7 @@ class Job:
             each += size * (4e-9 + 1.5e-11 * order)
         else:
             each = 1e-7 + 4e-9 * size
-        self.seconds = part.count * each
+        self.seconds = part.n_items * each
         """A rough time for the job in NumPy on one core."""
 
     @property

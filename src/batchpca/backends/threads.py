@@ -52,7 +52,7 @@ def threads_and_reason() -> tuple[int, str]:
 
 @functools.cache
 def _pool() -> "ThreadPoolExecutor":
-    """Return the workers, which start when needed and then stay: a new thread often shares a core."""
+    """Return the workers. They stay, because a new thread often starts on a busy core."""
     from concurrent.futures import ThreadPoolExecutor
 
     return ThreadPoolExecutor(_MOST_WORKERS, "batchpca")

@@ -12,7 +12,7 @@ from batchpca.arrays import Array, Items
 class Part(NamedTuple):
     """Items that can share a tile."""
 
-    count: int
+    n_items: int
     item_shape: tuple[int, ...]
     read: Callable[[slice], Array]
     """Returns a span of the part's items as one array."""

@@ -22,5 +22,8 @@ class TableStack(Batch):
 
     def parts(self, center: bool) -> Iterator[Part]:
         yield Part(
-            self._stack.count, self.sample.shape[-2:], self._stack.__getitem__, self._stack.is_flat
+            self._stack.n_items,
+            self.sample.shape[-2:],
+            self._stack.__getitem__,
+            self._stack.is_flat,
         )

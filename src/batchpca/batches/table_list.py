@@ -26,10 +26,14 @@ def padded_parts(
 
 
 class TableList(Batch):
+    n_samples: Array
+
     def __init__(self, tables: Sequence[Any], name: str = "data") -> None:
         self.tables = as_real_arrays(tables, name, 2, "a table, (n, p)")
         self.sample = self.tables[0]
         self.n_features = self.sample.shape[1]
+        if not self.n_features and name == "data":
+            raise ValueError("data[0] has no columns; a table needs at least one feature.")
         for i, table in enumerate(self.tables):
             if table.shape[1] != self.n_features:
                 raise ValueError(

@@ -82,7 +82,7 @@ def solve(tile: Tile, options: Options, width: int, linalg: LinearAlgebra) -> So
 
     values, vectors = linalg.eigh(matrices, width > 0)
     values = values[:, ::-1]
-    components = vectors[:, :, : -width - 1 : -1].swapaxes(1, 2) if width else None
+    components: Array = vectors[:, :, : -width - 1 : -1].swapaxes(1, 2) if width else None
     if tile.is_wide and width:
         # QR makes them orthonormal, also where the table has no variance left to define them.
         components = xp.linalg.qr((components @ table).swapaxes(1, 2))[0].swapaxes(1, 2)

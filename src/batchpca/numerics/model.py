@@ -75,7 +75,7 @@ def model_for(
 
 
 def project(rows: Array, model: Model, operation: Operation, out: Array) -> None:
-    """Fill `out`, `(b, m, k)`, `(b, m, p)` or `(b, m, 1)`, from `(b, m, p)` rows or their scores."""
+    """Fill `out`, `(b, m, columns)`, from `(b, m, p)` rows or from their scores."""
     xp = namespace(rows)
     components = model.components.astype(np.float64, copy=False)
     mean, scale = model.mean[:, None], model.scale[:, None]

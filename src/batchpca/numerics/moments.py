@@ -19,7 +19,7 @@ class Options(NamedTuple):
 class Tile(NamedTuple):
     data: Array
     """`(b, n, p)` tables, or `(b, p, p)` covariance matrices, of any real dtype and layout."""
-    counts: Array | None
+    counts: Array
     """float64 rows in each table, or in all; None for matrices."""
     is_padded: bool = False
     """Whether tables have further rows: copies of the first, or zeros if they are not centred."""
@@ -64,7 +64,6 @@ def has_hidden_digits(first_rows: Array) -> bool:
 def centred_block(tile: Tile, center: bool, start: int, stop: int) -> tuple[Array, Array, Array]:
     """Return some rows less their own mean, that mean less the first row, and their number."""
     xp = namespace(tile.data)
-    assert tile.counts is not None
     rows, reference = tile.data[:, start:stop], tile.data[:, :1]
     if tile.factors is not None:
         rows, reference = rows * tile.factors, reference * tile.factors

@@ -37,7 +37,6 @@ def solve_ordinary(
     suspect: Array,
 ) -> None:
     """Solve the ordinary items and flag the others."""
-    xp = namespace(tile.data)
     solution = eigen.solve(tile, options, out.components.shape[1], linalg)
     values, variances = solution.values, solution.variances
     first = values[:, 0]
@@ -164,7 +163,7 @@ def _ranges(tables: Array, center: bool) -> Array:
 
 
 def _rescale(tile: Tile, options: Options) -> tuple[Tile, Array]:
-    """Bring the numbers near 1, exactly; return the tile and the unit of each column's deviation."""
+    """Bring the numbers near 1, exactly; return the tile and each column's unit."""
     xp = namespace(tile.data)
     count, _, p = tile.data.shape
     if tile.data.dtype.kind != "f" or (tile.counts is None and options.standardize):

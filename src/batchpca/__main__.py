@@ -1,0 +1,3 @@
+from batchpca.cli import main
+
+raise SystemExit(main())
