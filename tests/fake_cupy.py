@@ -14,9 +14,9 @@ import numpy as np
 
 # Only these exist, and test_cuda_compile.py checks that CuPy has each of them.
 FUNCTIONS = """
-add arange argsort ascontiguousarray broadcast_to clip concatenate count_nonzero cumsum einsum
+add arange argsort ascontiguousarray broadcast_to clip concatenate count_nonzero einsum
 empty exp flatnonzero frexp full isfinite isinf isnan ldexp log maximum minimum multiply ones
-sign sort sqrt subtract take take_along_axis unique unravel_index where zeros
+sign sort sqrt subtract take_along_axis unique unravel_index where zeros
 """.split()  # noqa: SIM905
 LINALG = ["eigh", "qr", "svd"]
 METHODS = """

@@ -24,7 +24,7 @@ def spectra(*shape):
 
 @pytest.mark.parametrize("order", ORDERS)
 @pytest.mark.parametrize(
-    ("p", "k"), [(1, 1), (2, 1), (5, 5), (8, 3), (13, 4), (24, 7), (41, 9), (70, 2)]
+    ("p", "k"), [(1, 1), (2, 1), (5, 5), (8, 3), (13, 4), (24, 7), (41, 9), (70, 2), (600, 5)]
 )
 def test_matches_the_definitions(order, p, k):
     values = ORDERS[order](spectra(11, p))

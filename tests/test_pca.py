@@ -126,7 +126,7 @@ def test_dtypes(dtype, shape):
 @pytest.mark.parametrize("center", [True, False])
 @pytest.mark.parametrize("k", [None, 2, 0.8, "each"])
 def test_a_list_of_tables(k, center):
-    lengths = [3, 50, 7, 8, 8, 45, 2, 9, 10, 300, 12, 3, 280, 6, 1300, 1100]
+    lengths = [3, 50, 7, 8, 8, 45, 2, 9, 10, 300, 12, 3, 280, 6, 1300, 1100, 9000, 9100]
     tables = [G(n, 9, seed=i) + 4 for i, n in enumerate(lengths)]
     counts = np.arange(len(tables)) % 3
     result = bp.pca(tables, counts if k == "each" else k, center=center)

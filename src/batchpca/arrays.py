@@ -134,16 +134,13 @@ def size_classes(sizes: Array) -> Iterator[Array]:
 def pad(arrays: list[Array], length: int, dtype: Any, repeat_first: bool = False) -> Array:
     """Stack arrays, lengthened with zeros or with their first entry."""
     xp = namespace(arrays[0])
-    joined = xp.concatenate(arrays).astype(dtype, copy=False)
-    shape = (len(arrays), length, *joined.shape[1:])
-    if len(joined) == len(arrays) * length:
-        return joined.reshape(shape)
-    lengths = move(np.array([len(array) for array in arrays]), xp)[:, None]
-    places = xp.arange(length)
-    starts = xp.cumsum(lengths, axis=0) - lengths
-    padded = xp.take(joined, starts + places * (places < lengths), axis=0)
-    if not repeat_first:
-        padded[places >= lengths] = 0
+    shape = (len(arrays), length, *arrays[0].shape[1:])
+    if min(map(len, arrays)) == length:
+        return xp.concatenate(arrays).astype(dtype, copy=False).reshape(shape)
+    padded = xp.empty(shape, dtype)
+    for target, array in zip(padded, arrays, strict=True):
+        target[: len(array)] = array
+        target[len(array) :] = array[0] if repeat_first else 0
     return padded
 
 

@@ -73,7 +73,7 @@ class Projection:
             for piece, job in zip(pieces, jobs, strict=True):
                 if piece.out.size:
                     self._run(piece, backend.engine(job))
-        return result if tables else result[()]
+        return result if isinstance(result, list) else result[()]
 
     def _check_columns(self, rows: Array) -> None:
         expected, unit = (

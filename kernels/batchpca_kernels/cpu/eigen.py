@@ -56,7 +56,7 @@ def _normalise(
 
 
 @helper
-def _write_values(
+def write_values(
     ascending: Values,
     p: int,
     unit: Value,
@@ -170,7 +170,7 @@ def _solve(
                     _write_components(
                         work, 1, p, orders[g * p :], tie, group_at(components_out, first), start
                     )
-            ordinary = _write_values(
+            ordinary = write_values(
                 values,
                 p,
                 units[g],

@@ -7,7 +7,7 @@ from batchpca_kernels.common.householder import make_reflector, reflect, row_sta
 from batchpca_kernels.common.ops import Flag, Value, Values, filled, inverse_sqrt, select
 from batchpca_kernels.common.signs import fix_sign
 from batchpca_kernels.cpu.buffer import narrow
-from batchpca_kernels.cpu.compiler import Array, Input, Output, Scratch, helper, inlined, kernel
+from batchpca_kernels.cpu.compiler import Array, Input, Output, Scratch, helper, kernel
 from batchpca_kernels.cpu.moments import centre_column, is_safe
 from batchpca_kernels.cpu.products import add_products, padded
 from batchpca_kernels.cpu.transfer import (
@@ -109,8 +109,8 @@ def _gram(
             add_products(block, _PITCH, n, width, matrix, start > 0)
 
 
-@inlined
-def _write_orthonormal(
+@helper
+def write_orthonormal(
     vectors: Values, k: int, p: int, tie: float, taus: Values, axis: Values, target: Any
 ) -> None:
     """Write the Q of the vectors' QR factorisation, which has unit rows even where they vanish."""
@@ -177,7 +177,7 @@ def _lift(
                     weight, row = weights[c * n + r] * unit, block[r * _PITCH :]
                     for j in range(width):
                         vector[j] += weight * row[j]
-        _write_orthonormal(vectors, k, p, tie, taus, axis, group_at(components_out, first))
+        write_orthonormal(vectors, k, p, tie, taus, axis, group_at(components_out, first))
 
 
 def _buffers(n: int, k: int, p: int, scratch: Scratch) -> tuple[Array, ...]:

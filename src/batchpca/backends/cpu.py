@@ -36,13 +36,16 @@ def _variant(job: Job) -> Hashable:
 def _lane_scratch_bytes(job: Job) -> int:
     """Return about the most memory that one thread's kernels and tile take."""
     order, p = job.order, job.n_features
-    scratch = 200 * order if job.kind == "spectra" else 64 * p * (20 + job.width)
-    if job.is_decomposition:
-        scratch += (
-            order**2 * (260 + 1050 * (job.width > 0)) + 64 * 70 * order + 32 * _MOST_LANES * p
-        )
+    if job.kind == "spectra":
+        scratch = 200 * order
+    elif job.kind == "rows":
+        scratch = 64 * p * (20 + job.width)
+    else:
+        scratch = order**2 * (260 + 1050 * (job.width > 0)) + 64 * 70 * order
+        if order < p:
+            scratch += 8 * p * (order + job.width + 4) * (8 + min(_MOST_LANES, job.part.n_items))
     if job.converts_input:
-        scratch += 4 * 8 * _MOST_LANES * job.size
+        scratch += 3 * 8 * _MOST_LANES * job.size + 2**23
     return scratch + 2**21
 
 

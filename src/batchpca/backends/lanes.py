@@ -14,7 +14,7 @@ from batchpca.numerics.eigen import LinearAlgebra, divisors_and_ranks, unresolve
 from batchpca.numerics.moments import Options, Tile, difference, has_hidden_digits
 from batchpca.numerics.solving import Eigenpairs
 from batchpca.precision import FLOAT32, FLOAT64
-from batchpca_kernels.cpu import eigen, metrics, moments, projection, wide
+from batchpca_kernels.cpu import eigen, metrics, moments, projection, wide, wide_graded
 from batchpca_kernels.cpu.compiler import Scratch
 from batchpca_kernels.cpu.vector import NARROW, WIDE
 from batchpca_kernels.records import UNCHECKED, Bounds, Cut, Metrics, Model, Operation
@@ -50,7 +50,7 @@ class LaneEngine:
         size = job.size
         # What the steps hand to each other stays in the cache.
         handed = 4 * job.order * (job.order + 3) * job.is_decomposition
-        handed += 8 * size * job.converts_input
+        handed += 2 * size * job.converts_input
         step = min(_TILE_BYTES // max(handed, 1), _TILE_INPUT_BYTES // (8 * size))
         step = min(
             max(WIDE, step - step % WIDE), NARROW * math.ceil(count / NARROW / self._workers)
@@ -118,8 +118,6 @@ class LaneEngine:
             suspect,
             scratch,
         )
-        if not options.standardize:
-            suspect[unresolved(out.values, deviations**2, ranks)] = 1
         if row_weights.size:
             out.components[:, n:] = 0
             wide.lift(
@@ -130,6 +128,34 @@ class LaneEngine:
                 out.components[:, :n],
                 scratch,
             )
+
+        if not options.standardize:
+            self._solve_graded(
+                tile, options, unresolved(out.values, deviations**2, ranks), out, suspect
+            )
+
+    def _solve_graded(
+        self, tile: Tile, options: Options, items: Array, out: Eigenpairs, suspect: Array
+    ) -> None:
+        """Solve some wide tables again. With none, this still loads the kernel for small jobs."""
+        precision, tile = self._job.precision, tile.take(items)
+        count, n, p = tile.data.shape
+        values, flags = np.empty((count, n)), suspect[items]
+        components = np.empty((count, min(n, out.components.shape[1]), p), precision.dtype)
+        divisors, _ = divisors_and_ranks(tile, options)
+        wide_graded.solve(
+            tile.data,
+            tile.counts,
+            divisors,
+            options.center,
+            precision.bounds,
+            precision.tie,
+            values,
+            components,
+            flags,
+            self._thread.scratch,
+        )
+        out.values[items, :n], out.components[items, :n], suspect[items] = values, components, flags
 
     def reduce(
         self, spectra: Array, cut: Cut, bounds: Bounds | None, out: Metrics, suspect: Array

@@ -1,5 +1,6 @@
 """Tables with different numbers of rows, in a list."""
 
+import math
 from collections.abc import Iterator, Sequence
 from typing import Any
 
@@ -7,6 +8,9 @@ import numpy as np
 
 from batchpca.arrays import Array, as_real_arrays, common_dtype, pad, size_classes
 from batchpca.batches.base import Batch, Part
+
+# A larger array is worth a call of its own, where it lies.
+_MOST_COPIED_ENTRIES = 2**16
 
 
 def padded_parts(
@@ -16,13 +20,19 @@ def padded_parts(
 
     def part(places: Array) -> Part:
         length = int(lengths[places].max())
+        item_shape = (length, *arrays[0].shape[1:])
+        if len(places) == 1 and arrays[places[0]].dtype == dtype:
+            return Part(1, item_shape, lambda span: arrays[places[0]][None], True, places)
 
         def read(span: slice) -> Array:
             return pad([arrays[i] for i in places[span].tolist()], length, dtype, repeat_first)
 
-        return Part(len(places), (length, *arrays[0].shape[1:]), read, False, places)
+        return Part(len(places), item_shape, read, False, places)
 
-    return map(part, size_classes(lengths))
+    width = math.prod(arrays[0].shape[1:])
+    for places in size_classes(lengths):
+        is_long = lengths[places[0]] * width > _MOST_COPIED_ENTRIES
+        yield from map(part, places[:, None] if is_long else [places])
 
 
 class TableList(Batch):

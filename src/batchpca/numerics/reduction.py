@@ -5,12 +5,22 @@ import numpy as np
 from batchpca.arrays import Array
 from batchpca_kernels.records import Bounds, Cut, Metrics
 
+_LONG_SPECTRUM = 512
+
+
+def _descending(spectra: Array) -> Array:
+    if spectra.shape[1] >= _LONG_SPECTRUM:
+        for view in (spectra, spectra[:, ::-1]):
+            if (view[:, 1:] <= view[:, :-1]).all():
+                return view
+    return np.sort(spectra, axis=1)[:, ::-1]
+
 
 def reduce(spectra: Array, cut: Cut, bounds: Bounds | None, out: Metrics, suspect: Array) -> None:
     """Fill `out`. Without `bounds`, the spectra are float64, descending and known to be valid."""
     values = spectra
     if bounds is not None:
-        values = np.sort(spectra, axis=1)[:, ::-1].astype(np.float64)
+        values = _descending(spectra).astype(np.float64)
         first, last = values[:, 0].copy(), values[:, -1].copy()
         np.maximum(values, 0, out=values)
     kept, unlisted = cut.kept[:, None], cut.unlisted[:, None]
