@@ -16,7 +16,7 @@ import numpy as np
 FUNCTIONS = """
 add arange argsort ascontiguousarray broadcast_to clip concatenate count_nonzero einsum
 empty exp flatnonzero frexp full isfinite isinf isnan ldexp log maximum minimum multiply ones
-sign sort sqrt subtract take_along_axis unique unravel_index where zeros
+sign sort sqrt stack subtract take_along_axis unique unravel_index where zeros
 """.split()  # noqa: SIM905
 LINALG = ["eigh", "qr", "svd"]
 METHODS = """
@@ -81,7 +81,11 @@ for _name in [*METHODS, *(f"__{name}__" for name in _OPERATORS)]:
 
 
 def _asarray(value):
-    return value if isinstance(value, DeviceArray) else DeviceArray(np.array(value))
+    if isinstance(value, DeviceArray):
+        return value
+    return DeviceArray(
+        value.host if hasattr(value, "__cuda_array_interface__") else np.array(value)
+    )
 
 
 def _module(name):
@@ -101,6 +105,7 @@ def install(monkeypatch):
     cupy.get_default_memory_pool = lambda: SimpleNamespace(free_bytes=lambda: 0)
     cupy.cuda = SimpleNamespace(
         is_available=lambda: True,
+        device=SimpleNamespace(from_pointer=lambda pointer: DeviceArray.device),
         get_current_stream=lambda: SimpleNamespace(ptr=0),
         runtime=SimpleNamespace(
             memGetInfo=lambda: (2**32, 2**33),

@@ -4,6 +4,8 @@ The `engine` fixture also sends most other tests through this back end, with hos
 """
 
 import sys
+from contextlib import nullcontext
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
@@ -170,3 +172,33 @@ def test_the_config_names_the_device_and_the_threads(cupy, capsys):
     text = capsys.readouterr().out
     assert "Stand-in GPU; CuPy 14.2.0, driver for CUDA 13.0" in text
     assert "3 (set_num_threads)" in text
+
+
+def test_a_foreign_device_array_is_viewed_on_its_own_device(cupy):
+    table, pointers = G(9, 3), []
+    cupy.cuda.device.from_pointer = lambda pointer: pointers.append(pointer) or nullcontext()
+    foreign = SimpleNamespace(host=table, __cuda_array_interface__=table.__array_interface__)
+    assert_allclose(bp.spectrum(foreign).get(), reference.spectrum(table))
+    assert pointers == [table.ctypes.data]
+
+
+def test_rows_on_another_gpu_are_refused(cupy):
+    result, rows = bp.pca(cupy.asarray(G(9, 3))), cupy.asarray(G(2, 3))
+    rows.device = nullcontext()
+    with pytest.raises(ValueError, match="another GPU"):
+        result.transform(rows)
+
+
+def test_a_device_index_is_checked_on_the_host(cupy):
+    result = bp.pca(cupy.asarray(G(5, 9, 3)))
+    assert result[cupy.asarray([0, 4])].shape == (2,)
+    with pytest.raises(IndexError):
+        result[cupy.asarray([0, 7])]
+
+
+def test_large_matrices_reach_cusolver_one_at_a_time(cupy, monkeypatch):
+    monkeypatch.setattr(cuda, "_LARGEST_BATCHED_ORDER", 3)
+    eigh, shapes, tables = cupy.linalg.eigh, [], G(2, 9, 4)
+    cupy.linalg.eigh = lambda matrix: shapes.append(matrix.shape) or eigh(matrix)
+    reference.assert_pca(bp.pca(tables, 2, backend="cuda")[1], tables[1], 2)
+    assert shapes == [(4, 4)] * 2

@@ -35,7 +35,7 @@ owners = [
     (cupy, fake_cupy.FUNCTIONS), (cupy.linalg, fake_cupy.LINALG), (cupy.ndarray, fake_cupy.METHODS),
     (cupy.cuda.runtime, ["memGetInfo", "getDeviceCount", "getDeviceProperties"]),
     (cupy.cuda.runtime, ["driverGetVersion"]),
-    (cupy.cuda.MemoryPool, ["free_bytes"]),
+    (cupy.cuda.MemoryPool, ["free_bytes"]), (cupy.cuda.device, ["from_pointer"]),
 ]
 print([name for owner, names in owners for name in names if not hasattr(owner, name)])
 """

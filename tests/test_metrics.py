@@ -178,8 +178,8 @@ def test_dtypes(given, asked, expected):
         ([1e-320, 0], None, False),
         ([1e39, 1], "f4", False),
         ([1e-39, 0], "f4", False),
-        ([1e-36, 1e-38], "f4", True),
-        ([1e-36, 1e-44], "f4", False),
+        ([1e-36, 2e-38], "f4", True),
+        ([1e-36, 1e-39], "f4", False),
     ],
 )
 def test_what_the_dtype_can_hold(values, dtype, valid):

@@ -113,8 +113,12 @@ def test_several_leading_axes(order):
 
 @pytest.mark.parametrize("dtype", ["?", "i1", "u1", "i4", "i8", "u8", "f2", "f4", "g"])
 @pytest.mark.parametrize("shape", [(9, 30, 4), (9, 5, 8)])
-def test_dtypes(dtype, shape):
+def test_dtypes(dtype, shape, engine):
     tables = np.random.default_rng(0).integers(0, 2 if dtype == "?" else 120, shape).astype(dtype)
+    if engine == "cuda" and tables.itemsize > 8:
+        with pytest.raises(TypeError, match="CUDA has no"):
+            bp.pca(tables, 2)
+        return
     result = bp.pca(tables, 2)
     expected = np.float32 if dtype in ("f2", "f4") else np.float64
     for name in ("components", "mean", "scale", "noise_variance", "explained_variance"):

@@ -42,9 +42,9 @@ def as_real_array(value: Any, name: str) -> Array:
     if type(value) is np.ndarray:
         array = value
     elif hasattr(value, "__cuda_array_interface__"):
-        from batchpca.backends.cuda import require_cupy
+        from batchpca.backends.cuda import as_cupy_array
 
-        array = require_cupy().asarray(value)
+        array = as_cupy_array(value)
     elif hasattr(value, "toarray"):
         raise TypeError(f"{name} is a sparse matrix; pass a dense array, such as {name}.toarray().")
     elif _has_masked_entries(value):

@@ -14,8 +14,8 @@ FLOAT32, FLOAT64 = np.dtype(np.float32), np.dtype(np.float64)
 
 # float32 results are good to 1e-3 down to this share of the largest eigenvalue...
 _FLOAT32_DEPTH = 1e-10
-# ...which a subnormal number below this cannot be.
-_FLOAT32_FLOOR = 1e-42
+# ...so those must be normal numbers: subnormal ones lose digits, and CuPy flushes them to zero.
+_FLOAT32_FLOOR = float(np.finfo(np.float32).tiny)
 
 
 class Precision(NamedTuple):

@@ -61,6 +61,8 @@ class Projection:
         dtype = np.promote_types(natural_dtype(input_dtype), components.dtype)
         precision = choose_precision(components.dtype, dtype)
         located = components if namespace(sample) is np else sample
+        if namespace(components) is not np and located.device != components.device:
+            raise ValueError(f"{self._name} is on another GPU than the result; move it there.")
         with on_device_of(located):
             result, pieces = (
                 self._plan_list(tables, dtype) if tables else self._plan_array(sample, dtype)

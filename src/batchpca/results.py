@@ -70,9 +70,10 @@ class _Result:
     def __getitem__(self, key: Any) -> Self:
         """Select items, as NumPy would from an array of the batch's shape."""
         with on_device_of(self.status):
-            # This refuses a key that reaches beyond the batch axes.
-            self.status[key]
             keys = key if isinstance(key, tuple) else (key,)
+            # This refuses a key beyond the batch axes, or out of range, where CuPy would wrap.
+            on_host = [k.get() if hasattr(k, "__cuda_array_interface__") else k for k in keys]
+            np.broadcast_to(False, self.shape)[tuple(on_host)]
             fields = self._fields()
             for name, value in fields.items():
                 if hasattr(value, "shape"):

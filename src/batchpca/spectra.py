@@ -126,7 +126,7 @@ class Spectra:
             if measure:
                 out = out._replace(ratios=xp.empty((count, width), out.ratios.dtype))
             if self._totals is not None:
-                totals = move(per_item(self._totals, items), xp).astype(np.float64)
+                totals = move(per_item(self._totals, items).astype(np.float64), xp)
                 lengths = move(per_item(self.lengths, items), xp)
                 excess = totals - xp.maximum(spectra, 0).sum(axis=1, dtype=np.float64)
                 cut = cut._replace(

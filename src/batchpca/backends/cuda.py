@@ -1,8 +1,11 @@
 """The CUDA back end: CuPy for the linear algebra, and a numba.cuda kernel for the metrics."""
 
+import contextlib
 import importlib
 import importlib.util
+import sys
 from collections.abc import Callable
+from typing import Any
 
 import numpy as np
 
@@ -21,6 +24,8 @@ _INSTALL = (
 )
 # cuSOLVER's batched solvers are reported to fail on very long batches.
 _MOST_MATRICES = 2**16
+# CuPy gives every stack to Jacobi's method, and only a lone matrix to divide and conquer.
+_LARGEST_BATCHED_ORDER = 256
 _MOST_TILE_BYTES = 2**28
 # A tile's temporary arrays are up to this many times as large as its input in float64.
 _COPIES = 16
@@ -33,7 +38,7 @@ def problem() -> str | None:
         cupy = importlib.import_module("cupy")
     except ModuleNotFoundError as error:
         return f"{error.name} is not installed; {_INSTALL}"
-    except ImportError as error:
+    except (ImportError, OSError) as error:
         return f"CuPy fails to load ({' '.join(str(error).split())}); {_INSTALL}"
     if not cupy.cuda.is_available():
         return "CuPy finds no CUDA device; install NVIDIA's driver, and check with nvidia-smi"
@@ -48,6 +53,16 @@ def require_cupy() -> Namespace:
     return importlib.import_module("cupy")
 
 
+def as_cupy_array(value: Any) -> Array:
+    """View a device array on its own device; `cupy.asarray` alone copies it to the current one."""
+    cupy = importlib.import_module("cupy") if "cupy" in sys.modules else require_cupy()
+    if isinstance(value, cupy.ndarray):
+        return value
+    pointer = value.__cuda_array_interface__["data"][0]
+    with cupy.cuda.device.from_pointer(pointer) if pointer else contextlib.nullcontext():
+        return cupy.asarray(value)
+
+
 class CudaBackend:
     name = "cuda"
 
@@ -55,6 +70,8 @@ class CudaBackend:
         self.xp = require_cupy()
 
     def engine(self, job: Job) -> Engine:
+        if job.input_dtype.itemsize > 8:
+            raise TypeError(f'CUDA has no {job.input_dtype}; pass float64, or backend="cpu".')
         return CudaEngine(job, self.xp)
 
 
@@ -77,7 +94,10 @@ class CuSolver:
         xp = self._xp
         matrices, sizes = self._normalised(matrices)
         # Only the vectors can show that the values have converged.
-        values, columns = xp.linalg.eigh(matrices)
+        if matrices.shape[1] <= _LARGEST_BATCHED_ORDER or not len(matrices):
+            values, columns = xp.linalg.eigh(matrices)
+        else:
+            values, columns = map(xp.stack, zip(*map(xp.linalg.eigh, matrices), strict=True))
         converged = self._is_small(
             matrices @ columns - columns * values[:, None, :], abs(values).max(axis=1)
         )

@@ -30,10 +30,8 @@ def repays_transfer(jobs: Sequence[Job]) -> bool:
     The CPU kernels get through small problems about as fast as a bus could carry them, so only
     long jobs on large matrices go.
     """
-    return (
-        sum([job.seconds for job in jobs if job.is_decomposition and job.order >= _GPU_ORDER])
-        >= _GPU_SECONDS
-    )
+    seconds = sum([job.seconds for job in jobs if job.is_decomposition and job.order >= _GPU_ORDER])
+    return seconds >= _GPU_SECONDS and jobs[0].input_dtype.itemsize <= 8
 
 
 def choose_backend(backend: Any, sample: Array, jobs: Sequence[Job]) -> Backend:
