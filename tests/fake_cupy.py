@@ -23,7 +23,7 @@ METHODS = """
 all any argmax astype copy diagonal max min ravel reshape sum swapaxes tolist
 """.split()  # noqa: SIM905
 _OPERATORS = """
-abs neg invert add sub mul truediv pow matmul and or rshift radd rsub rmul rtruediv rand ror
+abs neg invert add sub mul truediv pow matmul and or lshift rshift radd rsub rmul rtruediv rand ror
 lt le gt ge eq ne iadd isub imul itruediv iand ior getitem setitem bool int float len
 """.split()  # noqa: SIM905
 

@@ -29,6 +29,8 @@ def test_integers_with_more_digits_than_float64(origin, shape):
     result = bp.pca(small + origin)
     assert_allclose(result.eigenvalues, reference.spectrum(small), 1e-12, 1e-10)
     assert_allclose(result.mean, float(origin), 1e-15)
+    scores = result.transform(small + origin)
+    assert_allclose(scores.var(axis=0, ddof=1), result.explained_variance, 1e-10, 1e-10)
 
 
 def test_an_outlier_in_the_first_row():
@@ -232,3 +234,30 @@ def test_a_component_at_round_off_level_whitens_to_zero(n, p, rank, standardize,
     assert_array_equal(result.transform(G(7, p, seed=2), whiten=True)[:, :, rank:], 0)
     assert_allclose(result.transform(tables, whiten=True)[:, :, :rank].var(axis=1, ddof=1), 1, 1e-3)
     assert np.isfinite(result.score_samples(tables)).all()
+
+
+@pytest.mark.parametrize("size", [1.0, 1e-100, 1e-135])
+def test_a_correlated_column_whose_variance_is_subnormal(size):
+    column = G(50, 1)
+    tables = np.stack([column * [size, 10.0**-digits] for digits in np.linspace(155, 163, 24)])
+    for item, table in zip(bp.pca(tables), tables, strict=True):
+        assert item.explained_variance[0] == pytest.approx(column.var(ddof=1) * size**2, 1e-12, 0)
+        assert_allclose(item.components[0], [1, table[0, 1] / table[0, 0]], 0, 1e-12)
+
+
+def test_float32_methods_in_mixed_units():
+    table = (G(500, 4) @ (np.eye(4) + 0.3) * [1e-3, 1e7, 1, 1e3]).astype("f4")
+    single, double = bp.pca(table, 3), bp.pca(table.astype(float), 3)
+    assert single.reconstruction_error(table).sum() / 499 == pytest.approx(
+        single.noise_variance, 1e-5
+    )
+    assert_allclose(single.score_samples(table), double.score_samples(table), 1e-5)
+    assert_allclose(
+        single[...].transform(table, whiten=True), double.transform(table, whiten=True), 0, 1e-5
+    )
+
+
+def test_singular_float32_covariances_in_mixed_units_whiten_to_zero():
+    rows = G(40, 30, 3) @ G(40, 3, 6, seed=1) * np.logspace(0, 5, 6)
+    result = bp.pca(bp.covariances((rows.swapaxes(1, 2) @ rows).astype("f4")))
+    assert_array_equal(result.transform(G(4, 6), whiten=True)[:, :, 3:], 0)

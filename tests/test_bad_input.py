@@ -19,6 +19,7 @@ class TestBadItems:
             (np.full((40, 3), 0.1), Status.NO_VARIANCE),
             (np.full((2, 5), 0.1), Status.NO_VARIANCE),
             (np.array([[1.0, 2, 3]]), Status.TOO_FEW_ROWS),
+            (np.full((2000, 2), 0.1), Status.NO_VARIANCE),
             (np.empty((0, 3)), Status.TOO_FEW_ROWS),
             (np.array([[np.nan], [1]]), Status.NOT_FINITE),
         ],
@@ -76,6 +77,7 @@ class TestBadItems:
         tables = [G(n, 4) for n in (9, 0, 1, 2, 3)]
         assert bp.pca(tables, on_invalid="nan").status.tolist() == [0, 3, 3, 0, 0]
         assert bp.pca(tables, 3, on_invalid="nan").status.tolist() == [0, 3, 3, 3, 0]
+        assert bp.pca(tables[4:], 4, on_invalid="nan").status.tolist() == [3]
         assert bp.pca(tables, ddof=2, on_invalid="nan").status.tolist() == [0, 3, 3, 3, 0]
         assert bp.pca(tables, ddof=0, on_invalid="nan").status.tolist() == [0, 3, 3, 0, 0]
         assert bp.pca(tables, ddof=0, center=False, on_invalid="nan").status.tolist() == [
@@ -158,6 +160,7 @@ X = G(4, 6, 3)
         (lambda: bp.pca(X[0, 0]), ValueError, r"data\[:, None\]"),
         (lambda: bp.pca(np.empty((5, 0))), ValueError, "at least one feature"),
         (lambda: bp.pca([np.empty((5, 0))]), ValueError, "at least one feature"),
+        (lambda: bp.pca([X[0], np.full((3, 3), 2**60)]), TypeError, "one dtype"),
         (lambda: bp.pca([]), ValueError, "empty list"),
         (lambda: bp.pca(X * 1j), TypeError, "complex128"),
         (lambda: bp.pca([["a", "b"], ["c", "d"]]), TypeError, "real numbers"),

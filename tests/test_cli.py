@@ -39,6 +39,7 @@ def run(tmp_path, capsys):
         "\n" + CLEAN + "\n,\n",
         CLEAN[4:],
         "\ufeff" + CLEAN[4:],
+        CLEAN.replace("a,b", "w (kg; net),h"),
         CLEAN.replace("a,b", '"3 Mo","b; c"'),
         ",a,b\n0,2.5,0\n1,-2.5,0\n2,0,1\n3,0,-1\n",
         ",0,1\n0,2.5,0\n1,-2.5,0\n2,0,1\n3,0,-1\n",
@@ -70,6 +71,11 @@ def test_files_as_people_save_them(run, text):
         (CLEAN.replace("a,b", "1.5,oops"), "pass --header or --no-header"),
         (",1\n2,3\n4,7\n", "line 1"),
         ("a b\nx y\nz w\n", "no column holds numbers"),
+        ('a,b,c\n1,2,x\n3,5,y\n4,4,"z\n5,1,w\n', "line 4: check its quotation marks"),
+        ("a,b\n1,7\n3,inf\n4,inf\n", "line 3, column 'b': 'inf' is not a finite number"),
+        ("nan,nan\n1,7\n3,2\n", "line 1, column #1: the value is missing"),
+        ("inf\n1\n3\n", "line 1, column #1"),
+        ("1.0 2.5\n2.0 3.5\n", "separate columns by commas"),
         ("", "fewer than two rows"),
         ("é,b\n1,2\n".encode("latin-1"), "UTF-8"),
         ("a,b\n1,2\n1,2\n", "no variance"),
@@ -117,3 +123,15 @@ def test_a_missing_file(capsys):
 def test_as_a_program(run_python, tmp_path):
     (tmp_path / "data.csv").write_text(CLEAN)
     assert run_python("-m", "batchpca", tmp_path / "data.csv", "-k", "1") == EXPECTED
+
+
+def test_nanosecond_timestamps_keep_their_digits(run):
+    text = "t\n" + "".join(f"{1_700_000_000_000_000_000 + i}\n" for i in (1, 2, 3))
+    assert run(text)[1].splitlines()[1].split()[1] == "1"
+
+
+def test_a_damaged_npy_header(tmp_path, capsys):
+    np.save(path := tmp_path / "data.npy", G(3, 2))
+    path.write_bytes(path.read_bytes().replace(b"}", b"("))
+    assert main([str(path)]) == 1
+    assert "header" in capsys.readouterr().err

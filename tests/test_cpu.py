@@ -173,6 +173,20 @@ def test_scratch_memory_does_not_grow_with_the_batch(make, k):
     assert peak - held < 64e6
 
 
+def test_bad_items_are_not_copied_all_at_once(lanes):
+    tables = G(8, 400_000, 4)
+    tables[1:, 0, 0] = np.nan
+    bp.spectrum(tables[:1])
+    tracemalloc.start()
+    try:
+        values = bp.spectrum(tables, on_invalid="nan")
+        peak = tracemalloc.get_traced_memory()[1]
+    finally:
+        tracemalloc.stop()
+    assert np.isnan(values[:, 0]).tolist() == [False] + [True] * 7
+    assert peak < tables[0].nbytes
+
+
 def test_kernels_are_cached_also_when_the_package_is_read_only(run_python, tmp_path):
     package = tmp_path / "batchpca_kernels"
     shutil.copytree(

@@ -209,6 +209,7 @@ class TestCutShort:
         ("options", "status"),
         [
             ({"n_features": 5, "total_variance": 5}, "TOTAL_MISMATCH"),
+            ({"n_features": 5, "total_variance": 13}, "TOTAL_MISMATCH"),
             ({"total_variance": 7}, "TOTAL_MISMATCH"),
             ({"n_features": 5, "total_variance": 6 + 1e-9}, "TAIL_CANCELS"),
             ({"n_features": 5, "total_variance": np.float32(6.0001)}, "TAIL_CANCELS"),
@@ -268,7 +269,7 @@ def test_effective_rank_and_participation_ratio(scale):
 @pytest.mark.parametrize("measure", [bp.effective_rank, bp.participation_ratio])
 def test_measures_of_lists_and_bad_items(measure):
     assert_allclose(measure([[2, 2], [1, 1, 1, 0], [0.0]], on_invalid="nan"), [2, 3, np.nan])
-    assert measure(np.float32([1, 1])).dtype == np.float32
+    assert measure(np.float32([3e38, 3e38])).dtype == np.float32
     with pytest.raises(bp.InvalidInputError):
         measure([1, np.nan])
 

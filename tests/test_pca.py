@@ -157,6 +157,10 @@ def test_a_padded_table_alone_in_its_tile(monkeypatch):
     assert_batch(bp.pca(tables, 2), tables, 2)
 
 
+def test_integers_beside_float32_give_float64():
+    assert bp.spectrum([G(5, 2).astype("f4"), np.eye(2, dtype="i2")]).dtype == np.float64
+
+
 def test_nested_lists():
     table = [[1, 2], [3, 5], [4, 4]]
     reference.assert_pca(bp.pca(table), np.array(table), 2)

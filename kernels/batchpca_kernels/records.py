@@ -61,7 +61,7 @@ class Model(NamedTuple):
     """Fitted PCAs. Each array has one entry for each item, or one for all."""
 
     components: Any
-    """`(b, k, p)`; the others are float64."""
+    """`(b, k, p)`. All are float64."""
     mean: Any
     scale: Any
     weights: Any

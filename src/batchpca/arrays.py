@@ -95,7 +95,12 @@ def as_real_arrays(values: Any, name: str, ndim: int, shape: str) -> list[Array]
 
 
 def common_dtype(arrays: list[Array]) -> np.dtype[Any]:
-    return np.result_type(*{array.dtype for array in arrays})
+    dtypes = {array.dtype for array in arrays}
+    dtype = np.result_type(*dtypes)
+    # Integers give float64, also beside float32.
+    return (
+        dtype if len({each.kind == "f" for each in dtypes}) == 1 else np.promote_types(dtype, float)
+    )
 
 
 class Stack:

@@ -11,6 +11,7 @@ from batchpca.arrays import Array, Items, move, namespace, on_device_of, per_ite
 from batchpca.backends.dispatch import choose_backend
 from batchpca.backends.protocol import Engine, Job
 from batchpca.batches import as_batch
+from batchpca.batches.stack import TableStack
 from batchpca.numerics.moments import Options, Tile
 from batchpca.numerics.solving import Eigenpairs, solve_any
 from batchpca.outputs import Fields, Outputs, Window
@@ -107,7 +108,7 @@ def pca(
     available = problem.n_features if problem.n_rows is None else np.minimum(problem.n_rows, p)
     selection = select(n_components, batch.shape, available, p, problem.precision.epsilon)
     # A table of a list that is too short, like one that no k would suit, is only a bad item.
-    if len(available) == 1 and 1 < available[0] < p:
+    if isinstance(batch, TableStack) and 1 < available[0] < p:
         check_available(selection, available, "the number of rows")
     else:
         check_available(selection, problem.n_features, "the number of features")
@@ -147,10 +148,12 @@ class _Problem:
         width = selection.width if selection and in_full else 0
         fields: Fields = {
             "eigenvalues": ((p * keep_spectrum,), dtype),
-            "components": ((width, p), dtype),
+            "components": ((width, p), FLOAT64),
             "mean": ((p * (in_full and batch.has_rows and self.options.center),), FLOAT64),
             "deviations": ((p * in_full,), FLOAT64),
         }
+        if dtype == FLOAT32:
+            fields["rounded_components"] = ((width, p), dtype)
         if selection:
             fields |= summary.metric_fields(
                 summary.QUALITY if in_full else (), selection, width, dtype
@@ -187,6 +190,8 @@ class _Problem:
                     if cut.fraction or len(selection.kept) > 1:
                         kept = window["found"] if cut.fraction else cut.kept[:, None]
                         _zero_unkept(window["components"], kept)
+                if job.precision.dtype == FLOAT32:
+                    window["rounded_components"][...] = window["components"]
             outputs.close(items, window, xp)
 
         engine.for_each_tile(work)

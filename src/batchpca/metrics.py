@@ -9,6 +9,7 @@ from batchpca import summary
 from batchpca.arguments import raises_on_invalid
 from batchpca.arrays import Array, namespace, on_device_of
 from batchpca.outputs import Window
+from batchpca.precision import choose_precision
 from batchpca.results import QualityCurve, QualityMetrics, assemble_curve, assemble_metrics
 from batchpca.selection import Selection, check_available, select
 from batchpca.spectra import Measure, Spectra
@@ -133,8 +134,12 @@ def participation_ratio(
 def _measured(
     eigenvalues: Any, measure: Measure, dtype: Any, on_invalid: str, backend: str
 ) -> Array:
-    spectra = Spectra(eigenvalues, None, None, dtype, backend)
-    return _keeping_all(spectra, (), measure, on_invalid)["measure"].reshape(spectra.shape)[()]
+    # A measure is at most p, so float32 holds it even where it could not hold the total variance.
+    spectra = Spectra(eigenvalues, None, None, np.float64, backend)
+    dtype = choose_precision(spectra.dtype, dtype).dtype
+    values = _keeping_all(spectra, (), measure, on_invalid)["measure"]
+    with on_device_of(values):
+        return values.astype(dtype, copy=False).reshape(spectra.shape)[()]
 
 
 def _keeping_all(

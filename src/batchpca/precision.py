@@ -16,6 +16,8 @@ FLOAT32, FLOAT64 = np.dtype(np.float32), np.dtype(np.float64)
 _FLOAT32_DEPTH = 1e-10
 # ...so those must be normal numbers: subnormal ones lose digits, and CuPy flushes them to zero.
 _FLOAT32_FLOOR = float(np.finfo(np.float32).tiny)
+# Beside a largest eigenvalue above this, a variance that is not safe counts for nothing.
+_FLOAT64_SMALLEST = 1e30 * SAFE_SMALLEST
 
 
 class Precision(NamedTuple):
@@ -69,4 +71,4 @@ def _precision(stored: np.dtype[Any], dtype: np.dtype[Any]) -> Precision:
     if dtype == FLOAT32:
         bounds = Bounds(negative, _FLOAT32_FLOOR / _FLOAT32_DEPTH, float(np.finfo(dtype).max))
         return Precision(dtype, epsilon, 1e-3, bounds)
-    return Precision(dtype, epsilon, 1e-6, Bounds(negative, SAFE_SMALLEST, SAFE_LARGEST))
+    return Precision(dtype, epsilon, 1e-6, Bounds(negative, _FLOAT64_SMALLEST, SAFE_LARGEST))

@@ -22,6 +22,7 @@ from batchpca.backends.protocol import Engine, Job
 from batchpca.batches.base import Batch, Part
 from batchpca.batches.table_list import TableList
 from batchpca.numerics.model import Fit
+from batchpca.numerics.moments import difference, has_hidden_digits
 from batchpca.outputs import allocate
 from batchpca.precision import choose_precision, natural_dtype
 from batchpca_kernels.records import Model, Operation
@@ -58,7 +59,7 @@ class Projection:
         sample = tables.sample if tables else as_real_array(data, self._name)
         self._check_columns(sample)
         components, input_dtype = self._fit.components, tables.dtype if tables else sample.dtype
-        dtype = np.promote_types(natural_dtype(input_dtype), components.dtype)
+        dtype = np.promote_types(natural_dtype(input_dtype), self._fit.explained.dtype)
         precision = choose_precision(components.dtype, dtype)
         located = components if namespace(sample) is np else sample
         if namespace(components) is not np and located.device != components.device:
@@ -94,7 +95,18 @@ class Projection:
             model = self._make_model(Fit._make([move(array, xp) for array in piece.fit(span)]))
             target = piece.out[span]
             window = target if xp is home else xp.empty(target.shape, target.dtype)
-            engine.project(move(piece.part.read(span), xp), model, self._operation, window)
+            rows = move(piece.part.read(span), xp)
+            if self._operation != Operation.ROWS and has_hidden_digits(rows[:, 0]):
+                # Count from a nearby number that float64 holds, before any digit is lost.
+                first = rows[:, :1]
+                origin = (
+                    (first >> 12) << 12
+                    if first.dtype.kind in "iu"
+                    else first.astype(float).astype(first.dtype)
+                )
+                rows = difference(rows, origin)
+                model = model._replace(mean=model.mean - origin[:, 0].astype(float))
+            engine.project(rows, model, self._operation, window)
             if window is not target:
                 target[...] = move(window, home)
 

@@ -11,11 +11,10 @@ import numpy as np
 from batchpca.arguments import check_flag
 from batchpca.arrays import Array, move, namespace, on_device_of, spread
 from batchpca.batches.base import Batch
-from batchpca.numerics.model import Fit, model_for, scales
+from batchpca.numerics.model import Fit, model_for, relative_round_off, scales
 from batchpca.outputs import Window
 from batchpca.precision import Precision
 from batchpca.projection import Projection
-from batchpca_kernels.limits import EPSILON
 from batchpca_kernels.records import Operation
 
 
@@ -83,7 +82,11 @@ class _Result:
                 counts = fields["n_components"] = xp.asarray(fields["n_components"])
                 if counts.size:
                     kept = (*[slice(None)] * counts.ndim, slice(int(counts.max())))
-                    fields |= {name: fields[name][kept] for name in self._PER_COMPONENT}
+                    fields |= {
+                        name: fields[name][kept]
+                        for name in self._PER_COMPONENT
+                        if fields[name] is not None
+                    }
         return type(self)(**fields)
 
     def _describe(self) -> dict[str, str]:
@@ -166,14 +169,20 @@ class PCAResult(QualityMetrics):
     """`(...)`; None for covariance matrices that came without it."""
     index: Array | None
     """The items' labels; None for a batch that has none."""
-    # These two stay in float64, so that data far from the origin is centred exactly.
+    # These stay in float64, or rounding a large column would swamp the small ones in the methods.
+    _components: Array | None
+    """None where `components` is float64."""
     _mean: Array
     _deviations: Array
     _standardized: bool
-    _stored_epsilon: float
-    """The round-off of the covariances."""
+    _round_off: float
+    """The relative round-off in the covariances, from the solver and from the stored input."""
 
-    _PER_COMPONENT: ClassVar[tuple[str, ...]] = (*QualityMetrics._PER_COMPONENT, "components")
+    _PER_COMPONENT: ClassVar[tuple[str, ...]] = (
+        *QualityMetrics._PER_COMPONENT,
+        "components",
+        "_components",
+    )
 
     @functools.cached_property
     def mean(self) -> Array:
@@ -193,7 +202,7 @@ class PCAResult(QualityMetrics):
 
     def _apply(self, data: Any, operation: Operation, whiten: bool = False) -> Any:
         fit = Fit(
-            self.components,
+            self.components if self._components is None else self._components,
             self._mean,
             self._deviations,
             self.explained_variance,
@@ -205,7 +214,7 @@ class PCAResult(QualityMetrics):
             operation=operation,
             whiten=whiten,
             standardized=self._standardized,
-            stored_epsilon=self._stored_epsilon,
+            round_off=self._round_off,
         )
         return Projection(fit, operation, make_model).apply(data)
 
@@ -278,12 +287,15 @@ def assemble_pca(
     eigenvalues = arrays["eigenvalues"]
     return PCAResult(
         **_metric_fields(arrays, shape, backend),
-        components=_unflattened(arrays["components"], shape),
+        components=_unflattened(arrays.get("rounded_components", arrays["components"]), shape),
+        _components=_unflattened(arrays["components"], shape)
+        if "rounded_components" in arrays
+        else None,
         eigenvalues=_unflattened(eigenvalues, shape) if eigenvalues.shape[1] else None,
         n_samples=n_samples,
         index=None,
         _mean=_unflattened(mean, shape),
         _deviations=_unflattened(deviations, shape),
         _standardized=standardized,
-        _stored_epsilon=EPSILON if batch.has_rows else precision.epsilon,
+        _round_off=relative_round_off(batch.n_features, precision.epsilon, batch.has_rows),
     )

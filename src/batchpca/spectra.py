@@ -44,12 +44,12 @@ class Spectra:
     ) -> None:
         if is_list_of(eigenvalues, 1):
             arrays = as_real_arrays(eigenvalues, "eigenvalues", 1, "a spectrum, (p,)")
-            self.sample, self._dtype = arrays[0], common_dtype(arrays)
+            self.sample, self.dtype = arrays[0], common_dtype(arrays)
             self.shape: tuple[int, ...] = (len(arrays),)
             self.lengths = np.fromiter(map(len, arrays), np.int64, len(arrays))
             if not self.lengths.all():
                 raise ValueError(f"eigenvalues[{self.lengths.argmin()}] is empty.")
-            self._parts = list(padded_parts(arrays, self.lengths, self._dtype, False))
+            self._parts = list(padded_parts(arrays, self.lengths, self.dtype, False))
         else:
             self.sample = array = as_real_array(eigenvalues, "eigenvalues")
             if not array.ndim or not array.shape[-1]:
@@ -57,10 +57,10 @@ class Spectra:
                     f"eigenvalues has shape {array.shape}; it must be (..., p), with p at least 1."
                 )
             stack = Stack(array, 1)
-            self.shape, self._dtype = stack.shape, array.dtype
+            self.shape, self.dtype = stack.shape, array.dtype
             self.lengths = np.array([array.shape[-1]], np.int64)
             self._parts = [Part(stack.n_items, array.shape[-1:], stack.__getitem__, stack.is_flat)]
-        self.precision = choose_precision(self._dtype, dtype)
+        self.precision = choose_precision(self.dtype, dtype)
         self._totals = (
             None
             if total_variance is None
@@ -98,7 +98,7 @@ class Spectra:
         fields |= summary.metric_fields(wanted, selection, width, dtype)
         outputs = Outputs(namespace(self.sample), math.prod(self.shape), fields)
         jobs = [
-            Job("spectra", part, self._dtype, self.precision, part.item_shape[0], width)
+            Job("spectra", part, self.dtype, self.precision, part.item_shape[0], width)
             for part in self._parts
         ]
         backend = choose_backend(self._backend, self.sample, jobs)
@@ -144,24 +144,36 @@ class Spectra:
                 )
                 status[places] = causes
             if self._totals is not None:
-                self._check_totals(totals, excess, lengths, cut, out, status)
+                self._check_totals(spectra, totals, excess, lengths, cut, out, status)
             if width < job.width:
                 _pad_columns(out, width)
             if measure:
-                window["measure"][:, 0] = measure(out.ratios.astype(np.float64, copy=False))
+                window["measure"][:, 0] = measure(out.ratios)
             outputs.close(items, window, xp)
 
         engine.for_each_tile(work)
 
     def _check_totals(
-        self, totals: Array, excess: Array, lengths: Array, cut: Cut, out: Metrics, status: Array
+        self,
+        spectra: Array,
+        totals: Array,
+        excess: Array,
+        lengths: Array,
+        cut: Cut,
+        out: Metrics,
+        status: Array,
     ) -> None:
         """Mark the items whose total, `excess` above their eigenvalues' sum, cannot serve."""
         assert self._totals is not None
+        xp = namespace(status)
         is_short = cut.n_features > lengths
-        coarse = FLOAT32 in (natural_dtype(self._dtype), natural_dtype(self._totals.dtype))
+        coarse = FLOAT32 in (natural_dtype(self.dtype), natural_dtype(self._totals.dtype))
         slack = self.precision.bounds.negative * totals
-        mark(status, (excess < -slack) | (~is_short & (excess > slack)), Status.TOTAL_MISMATCH)
+        # No eigenvalue that is left out exceeds the smallest that is listed.
+        listed = xp.arange(spectra.shape[1]) < lengths[:, None]
+        smallest = xp.maximum(xp.where(listed, spectra.astype(np.float64), np.inf).min(axis=1), 0)
+        most = smallest * (cut.n_features - lengths)
+        mark(status, (excess < -slack) | (excess > most + slack), Status.TOTAL_MISMATCH)
         kept = out.found[:, 0] if cut.fraction else cut.kept
         mark(status, kept > lengths, Status.FRACTION_NOT_REACHED)
         if cut.width or not cut.fraction:

@@ -45,8 +45,8 @@ _CAUSES = {
     ),
     Status.NO_CONVERGENCE: "the eigensolver did not converge",
     Status.TOTAL_MISMATCH: (
-        "total_variance does not match its eigenvalues (it must equal their sum, "
-        "or exceed it when n_features says that some are left out)"
+        "total_variance does not match its eigenvalues (it must be their sum, plus that of "
+        "any smaller ones that n_features says are left out)"
     ),
     Status.TAIL_CANCELS: (
         "total_variance minus the kept eigenvalues cancels too far to give the noise variance "

@@ -16,7 +16,7 @@ from batchpca_kernels.records import Cut, Metrics
 
 QUALITY = ("explained", "ratios", "cumulative", "noise", "total")
 """The `Metrics` that a `QualityMetrics` holds."""
-PER_COMPONENT = ("explained", "ratios", "cumulative", "components")
+PER_COMPONENT = ("explained", "ratios", "cumulative", "components", "rounded_components")
 
 _NOTHING_UNLISTED = np.zeros(1)
 _METRICS_IN = operator.itemgetter(*Metrics._fields)

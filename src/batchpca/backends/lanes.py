@@ -141,7 +141,7 @@ class LaneEngine:
         precision, tile = self._job.precision, tile.take(items)
         count, n, p = tile.data.shape
         values, flags = np.empty((count, n)), suspect[items]
-        components = np.empty((count, min(n, out.components.shape[1]), p), precision.dtype)
+        components = np.empty((count, min(n, out.components.shape[1]), p))
         divisors, _ = divisors_and_ranks(tile, options)
         wide_graded.solve(
             tile.data,

@@ -8,6 +8,7 @@ import numpy as np
 
 from batchpca.arrays import Array, as_real_arrays, common_dtype, pad, size_classes
 from batchpca.batches.base import Batch, Part
+from batchpca.numerics.moments import has_hidden_digits
 
 # A larger array is worth a call of its own, where it lies.
 _MOST_COPIED_ENTRIES = 2**16
@@ -51,6 +52,13 @@ class TableList(Batch):
                     f"{self.n_features}; all tables must have the same columns."
                 )
         self.shape, self.dtype = (len(tables),), common_dtype(self.tables)
+        if self.dtype.kind == "f":
+            for i, table in enumerate(self.tables):
+                if table.dtype.kind != "f" and table.size and has_hidden_digits(table[0]):
+                    raise TypeError(
+                        f"{name}[{i}] holds integers beyond 2**52, which would lose digits beside "
+                        "tables of another dtype; pass tables of one dtype."
+                    )
         self.n_samples = np.fromiter(map(len, self.tables), np.int64, len(tables))
 
     def parts(self, center: bool) -> Iterator[Part]:

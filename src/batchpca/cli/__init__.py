@@ -1,7 +1,6 @@
 """The `batchpca` command."""
 
 import argparse
-import csv
 import os
 import sys
 from collections.abc import Iterator, Sequence
@@ -82,7 +81,7 @@ def main(argv: Sequence[str] | None = None) -> int:
     except bp.InvalidInputError as error:
         _tell(f"{options.file}: {error.description}.")
         return 1
-    except (OSError, ValueError, TypeError, RuntimeError, MemoryError, csv.Error) as error:
+    except (OSError, ValueError, TypeError, RuntimeError, MemoryError) as error:
         _tell(
             f"{options.file}: {getattr(error, 'strerror', None) or str(error) or 'out of memory'}"
         )
@@ -90,7 +89,11 @@ def main(argv: Sequence[str] | None = None) -> int:
     try:
         sys.stdout.writelines(line + "\n" for line in _table(result))
         sys.stdout.flush()
-    except BrokenPipeError:
-        # The reader, such as `head`, has had enough. Python would fail again on exit.
+    except OSError as error:
+        # Python would fail again when it flushes on exit.
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+        # A reader such as `head` may simply have had enough.
+        if not isinstance(error, BrokenPipeError):
+            _tell(f"cannot write the output: {error.strerror}")
+            return 1
     return 0

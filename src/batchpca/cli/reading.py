@@ -4,6 +4,7 @@ import csv
 import io
 import math
 import re
+import tokenize
 from collections.abc import Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -18,6 +19,7 @@ _FORMATTED_NUMBER = re.compile(
 )
 _TOTALS = frozenset({"total", "totals", "grand total", "sum"})
 _ROWS_THAT_SUM_BY_CHANCE = 8
+_INFINITY = re.compile(r"[-+]?inf(inity)?", re.IGNORECASE)
 _MOST_NAMES_SHOWN = 12
 
 
@@ -28,7 +30,10 @@ class _Column(NamedTuple):
 
 
 def read_npy(path: Path) -> Any:
-    return np.lib.format.open_memmap(path, mode="r")
+    try:
+        return np.lib.format.open_memmap(path, mode="r")
+    except (SyntaxError, tokenize.TokenError):
+        raise ValueError("its .npy header is damaged.") from None
 
 
 def read_csv(path: Path, has_header: bool | None) -> tuple[Any, list[str]]:
@@ -65,6 +70,9 @@ def read_csv(path: Path, has_header: bool | None) -> tuple[Any, list[str]]:
             raise ValueError(
                 f"line {lines[bad[0]]}, column {name(column)}: {_complaint(cells[bad[0]])}"
             )
+        if abs(table[0, j]) > 2**53 and all(cell.lstrip("+-").isdecimal() for cell in cells):
+            # Nanosecond timestamps outrun float64, and PCA does not depend on the origin.
+            table[:, j] = [int(cell) - int(cells[0]) for cell in cells]
     if _ends_with_totals(table, rows[-1]):
         raise ValueError(f"line {lines[-1]} is a row of totals, not an observation; remove it.")
     notes = [f"using {len(table)} rows of {len(numeric)} columns: {listed(numeric)}"]
@@ -82,15 +90,19 @@ def _read_rows(path: Path) -> tuple[list[int], list[list[str]]]:
         raise ValueError(
             "it is neither a .npy file nor UTF-8 text; save it as CSV in UTF-8."
         ) from None
-    first = text.lstrip("\n ").partition("\n")[0]
-    unquoted = "".join(first.split('"')[::2])
-    delimiter = next((mark for mark in "\t;" if mark in unquoted), ",")
-    reader = csv.reader(io.StringIO(text), delimiter=delimiter, skipinitialspace=True)
-    lines, rows = [], []
-    for row in reader:
-        if any(cells := [cell.strip() for cell in row]):
-            lines.append(reader.line_num)
-            rows.append(cells)
+    starts = [line for line in text.split("\n", 100)[:100] if line.strip()][:2]
+    unquoted = ["".join(line.split('"')[::2]) for line in starts]
+    delimiter = next((mark for mark in "\t;" if all(mark in line for line in unquoted)), ",")
+    reader = csv.reader(io.StringIO(text), delimiter=delimiter, skipinitialspace=True, strict=True)
+    lines, rows, line = [], [], 1
+    try:
+        for row in reader:
+            if any(cells := [cell.strip() for cell in row]):
+                lines.append(line)
+                rows.append(cells)
+            line = reader.line_num + 1
+    except csv.Error as error:
+        raise ValueError(f"line {line}: check its quotation marks ({error}).") from None
     if len(rows) < 2:
         raise ValueError("it has fewer than two rows.")
     width = min(map(len, rows))
@@ -115,9 +127,9 @@ def _number(cell: str) -> float:
 
 
 def _looks_numeric(cell: str) -> bool:
-    return not math.isnan(_number(cell)) or bool(
-        _FORMATTED_NUMBER.fullmatch(cell) and not _DATE_OR_TIME.match(cell)
-    )
+    if not math.isnan(_number(cell)) or _INFINITY.fullmatch(cell):
+        return True
+    return bool(_FORMATTED_NUMBER.fullmatch(cell) and not _DATE_OR_TIME.match(cell))
 
 
 def _is_numeric(cells: Sequence[str]) -> bool:
@@ -128,7 +140,9 @@ def _is_numeric(cells: Sequence[str]) -> bool:
 def _complaint(cell: str) -> str:
     if cell.lower() in _MISSING:
         return f"the value is missing ({cell!r}); fill it in or remove the row."
-    if _looks_numeric(cell):
+    if " " in cell and not any(math.isnan(_number(word)) for word in cell.split()):
+        return f"{cell!r} is not one number; separate columns by commas, semicolons or tabs."
+    if _looks_numeric(cell) and not _INFINITY.fullmatch(cell):
         return f"{cell!r} is not a plain number; write it like -1234.5, under one row of names."
     return f"{cell!r} is not a finite number; correct it, or remove titles, notes and units."
 
@@ -144,7 +158,12 @@ def _starts_with_names(numeric: list[_Column], line: int) -> bool:
     tops = [column.top for column in numeric if column.top.lower() not in _MISSING]
     numbers = [value for value in map(_number, tops) if not math.isnan(value)]
     if not numbers:
-        return True
+        # A row of nothing but missing or infinite values is data, and will be refused as such.
+        return (
+            not numeric
+            or not all(map(_INFINITY.fullmatch, tops))
+            or not any(c.top for c in numeric)
+        )
     if numeric[0].number == 1 and not numeric[0].top and numbers == list(range(len(numbers))):
         return True
     if len(numbers) < len(tops) or _could_be_names(numbers, numeric):

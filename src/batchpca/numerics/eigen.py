@@ -6,10 +6,11 @@ import numpy as np
 
 from batchpca.arrays import Array, namespace
 from batchpca.numerics.moments import Options, Tile, centred_block, table_moments
-from batchpca_kernels.limits import GRADED_SPREAD, RESOLVED_SHARE
+from batchpca.precision import FLOAT32, FLOAT64, natural_dtype
+from batchpca_kernels.limits import GRADED_SPREAD, RESOLVED_SHARE, SAFE_SMALLEST
 
 # A factor F stands for a covariance C when F'F - C is below this share of C's largest eigenvalue.
-_FACTOR_TOLERANCE = 5e-13
+_FACTOR_TOLERANCE = {FLOAT64: 5e-13, FLOAT32: 1e-6}
 # Halfway, in digits, through the 1e10 that deviations may span.
 _SMALL_SINGULAR_VALUE = 1e-5
 
@@ -90,16 +91,17 @@ def solve(tile: Tile, options: Options, width: int, linalg: LinearAlgebra) -> So
     if not options.standardize and xp.count_nonzero(values[:, -1] < RESOLVED_SHARE * values[:, 0]):
         items = unresolved(values, variances, ranks)
         if len(items):
-            if tile.is_wide:
-                factors = table[items]
-            else:
-                factors = _factorise(matrices[items], variances[items], linalg)
+            factors = (
+                table[items]
+                if tile.is_wide
+                else _factorise(matrices[items], variances[items], linalg)
+            )
             if tile.counts is None:
                 # An indefinite matrix has no factor, and keeps its plain solution.
-                error = (factors.swapaxes(1, 2) @ factors - matrices[items]) / values[
-                    items, :1, None
-                ]
-                exact = (error * error).sum(axis=(1, 2)) <= _FACTOR_TOLERANCE**2
+                error = factors.swapaxes(1, 2) @ factors - matrices[items]
+                error /= values[items, 0][:, None, None]
+                tolerance = _FACTOR_TOLERANCE[natural_dtype(tile.data.dtype)]
+                exact = (error * error).sum(axis=(1, 2)) <= tolerance**2
                 items, factors = items[exact], factors[exact]
             values[items], refined = _solve_factors(factors, variances[items], linalg)
             if width:
@@ -126,10 +128,13 @@ def _correlations(matrices: Array, variances: Array) -> Array:
 def _factorise(matrices: Array, variances: Array, linalg: LinearAlgebra) -> Array:
     """Return F with F'F = C, each column as accurate as its own size allows."""
     xp = namespace(matrices)
+    # A variance near underflow has too few digits to divide by, and is nothing beside the largest.
+    variances = xp.where(variances >= SAFE_SMALLEST, variances, 0.0)
     correlations = xp.clip(_correlations(matrices, variances), -2, 2)
+    correlations *= (variances > 0)[:, :, None] & (variances > 0)[:, None, :]
     values, vectors = linalg.eigh(correlations, True)
     factors = vectors.swapaxes(1, 2) * xp.sqrt(xp.maximum(values, 0))[:, :, None]
-    return factors * xp.sqrt(xp.maximum(variances, 0))[:, None, :]
+    return factors * xp.sqrt(variances)[:, None, :]
 
 
 def _solve_factors(factors: Array, variances: Array, linalg: LinearAlgebra) -> tuple[Array, Array]:

@@ -29,7 +29,12 @@ def scales(deviations: Array, standardized: bool) -> Array:
     return xp.where(deviations == 0, 1.0, deviations) if standardized else deviations * 0 + 1
 
 
-def _round_off(fit: Fit, standardized: bool, stored_epsilon: float) -> tuple[Array, Array]:
+def relative_round_off(p: int, epsilon: float, has_rows: bool) -> float:
+    """Return the round-off of covariances whose input, rows or matrices, is good to `epsilon`."""
+    return _ROUND_OFF_MARGIN * p * EPSILON + ((p * epsilon) ** 2 if has_rows else p * epsilon)
+
+
+def _levels(fit: Fit, standardized: bool, round_off: float) -> tuple[Array, Array]:
     """Return the deviations at round-off level: for each component, and for any direction.
 
     The level follows the columns that a component draws on, so a small component in mixed
@@ -41,22 +46,21 @@ def _round_off(fit: Fit, standardized: bool, stored_epsilon: float) -> tuple[Arr
     # Unless the columns are graded, the solver's error is relative to the largest eigenvalue.
     smallest = xp.where(sizes > 0, sizes, np.inf).min(axis=1)
     reach = xp.minimum(sizes @ xp.ones(p), math.sqrt(GRADED_SPREAD) * smallest)
-    rounding = (p * float(np.finfo(fit.components.dtype).eps)) ** 2
     floor = math.sqrt(_ROUND_OFF_MARGIN * p * EPSILON) * reach
     drawn = xp.einsum("bkp,bp->bk", abs(fit.components), sizes)
-    own = math.sqrt(max(_ROUND_OFF_MARGIN * p * EPSILON, p * stored_epsilon) + rounding) * drawn
+    own = math.sqrt(round_off) * drawn
     return xp.maximum(own, floor[:, None]), floor
 
 
 def model_for(
-    fit: Fit, operation: Operation, whiten: bool, standardized: bool, stored_epsilon: float
+    fit: Fit, operation: Operation, whiten: bool, standardized: bool, round_off: float
 ) -> Model:
     xp = namespace(fit.components)
     _, k, p = fit.components.shape
     scale = scales(fit.deviations, True) if standardized else xp.ones((1, p))
     weights, noise_weight, constant = xp.ones((1, k)), xp.ones(1), xp.zeros(1)
     if whiten or operation == Operation.LIKELIHOODS:
-        levels, floor = _round_off(fit, standardized, stored_epsilon)
+        levels, floor = _levels(fit, standardized, round_off)
         deviations = xp.sqrt(fit.explained.astype(np.float64))
         if whiten:
             weights = xp.where(deviations <= levels, 0.0, 1 / deviations)
@@ -77,8 +81,7 @@ def model_for(
 def project(rows: Array, model: Model, operation: Operation, out: Array) -> None:
     """Fill `out`, `(b, m, columns)`, from `(b, m, p)` rows or from their scores."""
     xp = namespace(rows)
-    components = model.components.astype(np.float64, copy=False)
-    mean, scale = model.mean[:, None], model.scale[:, None]
+    components, mean, scale = model.components, model.mean[:, None], model.scale[:, None]
     if operation == Operation.ROWS:
         xp.add(rows @ (components * scale), mean, out=out)
         return

@@ -33,6 +33,8 @@ class Tile(NamedTuple):
     def take(self, items: Array) -> "Tile":
         if len(items) == len(self.data):
             return self
+        if len(items) == 1:
+            items = slice(int(items[0]), int(items[0]) + 1)
         counts = None if self.counts is None else per_item(self.counts, items)
         return Tile(self.data[items], counts, self.is_padded)
 

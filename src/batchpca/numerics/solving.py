@@ -1,5 +1,6 @@
 """The two ways to solve a tile in array operations: quickly, and whatever it holds."""
 
+import math
 from typing import NamedTuple
 
 import numpy as np
@@ -7,12 +8,13 @@ import numpy as np
 from batchpca.arrays import Array, namespace
 from batchpca.numerics import eigen
 from batchpca.numerics.eigen import LinearAlgebra, Solution
-from batchpca.numerics.moments import Options, Tile, difference
+from batchpca.numerics.moments import FEWEST_BLOCK_ROWS, Options, Tile, difference
 from batchpca.precision import Precision
 from batchpca.status import Status, mark
 from batchpca_kernels.limits import SAFE_LARGEST, SAFE_SMALLEST
 
 _LARGEST_EXPONENT = 1000
+_MOST_COPIED_ENTRIES = 2**18
 
 
 class Eigenpairs(NamedTuple):
@@ -65,6 +67,20 @@ def solve_any(
     status: Array,
 ) -> None:
     """Solve the items at `places`, at any scale, or give each the status that says why not."""
+    step = max(1, _MOST_COPIED_ENTRIES // math.prod(tile.data.shape[1:]))
+    for start in range(0, len(places), step):
+        _solve_some(tile, options, precision, linalg, out, places[start : start + step], status)
+
+
+def _solve_some(
+    tile: Tile,
+    options: Options,
+    precision: Precision,
+    linalg: LinearAlgebra,
+    out: Eigenpairs,
+    places: Array,
+    status: Array,
+) -> None:
     xp = namespace(tile.data)
     causes = _screen(tile.take(places), options, precision)
     status[places] = causes
@@ -149,7 +165,10 @@ def _screen(tile: Tile, options: Options, precision: Precision) -> Array:
         mark(causes, _is_asymmetric(tile.data, precision.bounds.negative), Status.ASYMMETRIC)
     else:
         reference = tile.data[:, :1] if options.center else 0
-        mark(causes, (tile.data == reference).all(axis=(1, 2)), Status.NO_VARIANCE)
+        constant = (tile.data[:, :FEWEST_BLOCK_ROWS] == reference).all(axis=(1, 2))
+        if tile.data.shape[1] > FEWEST_BLOCK_ROWS and constant.any():
+            constant = (_ranges(tile.data, options.center) == 0).all(axis=1)
+        mark(causes, constant, Status.NO_VARIANCE)
     return causes
 
 
