@@ -107,4 +107,8 @@ BATCHED = {"numpy": _numpy, "torch": _torch, "jax": _jax, "numpy+threads": _nump
 
 
 def scikit_learn_loop(tables, k):
-    return lambda: ([PCA(k).fit(table).explained_variance_ratio_ for table in tables],)
+    # The fastest exact solvers; at some sizes the default is randomized.
+    solver = "full" if tables.shape[1] < tables.shape[2] else "covariance_eigh"
+    return lambda: (
+        [PCA(k, svd_solver=solver).fit(table).explained_variance_ratio_ for table in tables],
+    )

@@ -44,8 +44,7 @@ def median_seconds(call):
 
 def checked_seconds(name, call, expected):
     found = np.asarray(call()[0]).reshape(expected.shape)
-    # scikit-learn's default solver is randomized at some sizes.
-    tolerance = 1e-2 if name == "scikit-learn" else 2e-3 if expected.dtype == np.float32 else 1e-9
+    tolerance = 2e-3 if expected.dtype == np.float32 else 1e-9
     if not np.abs(found - expected).max() <= tolerance * np.abs(expected).max():
         raise SystemExit(f"{name} and batchpca disagree by {np.abs(found - expected).max():.3g}")
     return median_seconds(call)

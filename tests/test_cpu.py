@@ -25,6 +25,17 @@ assert numpy.allclose(ratios[:, 0], values.max(axis=1) / values.sum(axis=1))
 """
 
 
+def with_peak_memory(call):
+    """Return the result, and the most memory that the call held beyond it."""
+    tracemalloc.start()
+    try:
+        result = call()
+        held, peak = tracemalloc.get_traced_memory()
+    finally:
+        tracemalloc.stop()
+    return result, peak - held
+
+
 @pytest.mark.parametrize(
     ("shape", "expected"),
     [
@@ -44,6 +55,15 @@ def test_the_engine_follows_the_size(shape, expected, engines_used, monkeypatch)
     assert engines_used == {expected}
     for i in (0, shape[0] // 2, -1):
         reference.assert_pca(result[i], tables[i], 2)
+
+
+@pytest.mark.parametrize("shape", [(2000, 140, 128), (300, 300, 256), (40, 700, 600)])
+def test_many_threads_stay_within_the_memory_limit(shape):
+    tables = np.broadcast_to(G(*shape[1:]), shape)
+    bp.set_num_threads(64)
+    result, extra = with_peak_memory(lambda: bp.pca(tables, 2))
+    reference.assert_pca(result[-1], tables[0], 2)
+    assert extra < 256e6
 
 
 def test_small_jobs_use_the_kernels_once_they_are_loaded(engines_used):
@@ -163,28 +183,18 @@ def test_scratch_memory_does_not_grow_with_the_batch(make, k):
     data = make()
     bp.set_num_threads(4)
     bp.pca(data, k)
-    tracemalloc.start()
-    try:
-        result = bp.pca(data, k)
-        held, peak = tracemalloc.get_traced_memory()
-    finally:
-        tracemalloc.stop()
+    result, extra = with_peak_memory(lambda: bp.pca(data, k))
     assert result.valid.all()
-    assert peak - held < 64e6
+    assert extra < 64e6
 
 
 def test_bad_items_are_not_copied_all_at_once(lanes):
     tables = G(8, 400_000, 4)
     tables[1:, 0, 0] = np.nan
     bp.spectrum(tables[:1])
-    tracemalloc.start()
-    try:
-        values = bp.spectrum(tables, on_invalid="nan")
-        peak = tracemalloc.get_traced_memory()[1]
-    finally:
-        tracemalloc.stop()
+    values, extra = with_peak_memory(lambda: bp.spectrum(tables, on_invalid="nan"))
     assert np.isnan(values[:, 0]).tolist() == [False] + [True] * 7
-    assert peak < tables[0].nbytes
+    assert extra < tables[0].nbytes
 
 
 def test_kernels_are_cached_also_when_the_package_is_read_only(run_python, tmp_path):

@@ -110,7 +110,9 @@ class Stack:
         self.shape: tuple[int, ...] = array.shape[: array.ndim - item_ndim]
         self.item_shape: tuple[int, ...] = array.shape[array.ndim - item_ndim :]
         self.n_items = math.prod(self.shape)
-        if len(self.shape) != 1 and (self.n_items <= 1 or _can_merge(self.shape, array.strides)):
+        if not self.shape:
+            array = array[None]
+        elif len(self.shape) > 1 and (self.n_items <= 1 or _can_merge(self.shape, array.strides)):
             array = array.reshape(self.n_items, *self.item_shape)
         self._array = array
         self.is_flat = array.ndim == item_ndim + 1

@@ -24,7 +24,7 @@ def _frozen(value: Any) -> Any:
     return value
 
 
-@dataclasses.dataclass(frozen=True, eq=False, repr=False)
+@dataclasses.dataclass(frozen=True, eq=False, repr=False, init=False)
 class _Result:
     status: Array
     """`(...)`: 0, or the `Status` that says why the item is NaN."""
@@ -33,16 +33,17 @@ class _Result:
 
     _PER_COMPONENT: ClassVar[tuple[str, ...]] = ()
 
-    def __post_init__(self) -> None:
-        for value in vars(self).values():
+    def __init__(self, **fields: Any) -> None:
+        self.__setstate__(fields)
+
+    def __setstate__(self, fields: dict[str, Any]) -> None:
+        vars(self).update(fields)
+        for value in fields.values():
             if type(value) is np.ndarray:
                 value.setflags(write=False)
 
     def _fields(self) -> dict[str, Any]:
         return {field.name: getattr(self, field.name) for field in dataclasses.fields(self)}
-
-    def __reduce__(self) -> tuple[Any, ...]:
-        return type(self), tuple(self._fields().values())
 
     @property
     def shape(self) -> tuple[int, ...]:
@@ -102,7 +103,7 @@ class _Result:
         return f"{type(self).__name__}({', '.join(map('='.join, parts.items()))})"
 
 
-@dataclasses.dataclass(frozen=True, eq=False, repr=False)
+@dataclasses.dataclass(frozen=True, eq=False, repr=False, init=False)
 class QualityCurve(_Result):
     """The metrics for every number of components: entry j is for k = j + 1."""
 
@@ -115,7 +116,7 @@ class QualityCurve(_Result):
         return {"length": str(self.cumulative_ratio.shape[-1])}
 
 
-@dataclasses.dataclass(frozen=True, eq=False, repr=False)
+@dataclasses.dataclass(frozen=True, eq=False, repr=False, init=False)
 class QualityMetrics(_Result):
     """How much of each item's variance its first k components explain.
 
@@ -153,7 +154,7 @@ class QualityMetrics(_Result):
         return parts
 
 
-@dataclasses.dataclass(frozen=True, eq=False, repr=False)
+@dataclasses.dataclass(frozen=True, eq=False, repr=False, init=False)
 class PCAResult(QualityMetrics):
     """Principal components with their quality metrics.
 
@@ -269,8 +270,12 @@ def assemble_metrics(arrays: Window, shape: tuple[int, ...], backend: str) -> Qu
 
 
 def assemble_curve(arrays: Window, shape: tuple[int, ...], backend: str) -> QualityCurve:
-    curves = (_unflattened(arrays[name], shape) for name in ("cumulative", "noise_curve"))
-    return QualityCurve(_per_item(arrays["status"], shape), backend, *curves)
+    return QualityCurve(
+        status=_per_item(arrays["status"], shape),
+        backend=backend,
+        cumulative_ratio=_unflattened(arrays["cumulative"], shape),
+        noise_variance=_unflattened(arrays["noise_curve"], shape),
+    )
 
 
 def assemble_pca(

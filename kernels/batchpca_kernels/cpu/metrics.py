@@ -8,9 +8,12 @@ from batchpca_kernels.common.sorting import sort_ascending
 from batchpca_kernels.cpu.buffer import narrow
 from batchpca_kernels.cpu.compiler import Array, Input, Output, Scratch, helper, inlined, kernel
 from batchpca_kernels.cpu.transfer import (
+    LEAD_BYTES,
     flag_unless,
     group_at,
+    lead,
     per_item,
+    prefetch,
     read_along,
     read_one,
     read_run,
@@ -19,8 +22,6 @@ from batchpca_kernels.cpu.transfer import (
 )
 from batchpca_kernels.cpu.vector import NARROW, lane_sum, repeated
 from batchpca_kernels.records import Bounds, Cut, Metrics
-
-_PREFETCH_BYTES = 4096
 
 
 @inlined
@@ -38,9 +39,7 @@ def _reverse(values: Values, length: int) -> None:
 
 
 @helper
-def _sum_tails(
-    group: Any, start: int, count: int, step: int, to_head: int, ahead: int, sums: Array
-) -> bool:
+def _sum_tails(group: Any, start: int, count: int, step: int, to_head: int, sums: Array) -> bool:
     """Sum each item's `count` values from `start` on; say whether they rise towards the head.
 
     This runs along each spectrum, because most of a long one need never be transposed.
@@ -53,13 +52,15 @@ def _sum_tails(
     for lane in range(NARROW):
         # The last block overlaps the one before it.
         offset = (start + count - NARROW) * step
-        block = read_along(group, lane, offset, ahead)
-        out_of_order |= block > read_along(group, lane, offset + to_head, 0)
+        prefetch(group, lane, offset + LEAD_BYTES)
+        block = read_along(group, lane, offset)
+        out_of_order |= block > read_along(group, lane, offset + to_head)
         total = select(is_new, max(block, 0.0), 0.0)
         for index in range((count - 1) // NARROW):
             offset = (start + index * NARROW) * step
-            block = read_along(group, lane, offset, ahead)
-            out_of_order |= block > read_along(group, lane, offset + to_head, 0)
+            prefetch(group, lane, offset + LEAD_BYTES)
+            block = read_along(group, lane, offset)
+            out_of_order |= block > read_along(group, lane, offset + to_head)
             total += max(block, 0.0)
         sums[lane] = lane_sum(total)
     return not any_item(out_of_order)
@@ -78,7 +79,7 @@ def _read_head(
     if _any_rises(values, head):
         return False
     start, to_head = (0, step) if ascends else (head, -step)
-    return _sum_tails(group, start, length - head, step, to_head, _PREFETCH_BYTES, sums)
+    return _sum_tails(group, start, length - head, step, to_head, sums)
 
 
 @inlined
@@ -109,7 +110,7 @@ def _reduce(
     values, ratios, cumulative = narrow(buffers[0]), narrow(buffers[1]), narrow(buffers[2])
     count, length = spectra.shape
     item_step, step = spectra.strides
-    ahead = NARROW * item_step * (1 + _PREFETCH_BYTES // (NARROW * 8 * length + 1))
+    ahead = lead(item_step)
     head = max(width, NARROW)
     is_long = length >= head + 2 * NARROW and step == spectra.itemsize and fraction == 0
     for first in range(0, count, NARROW):

@@ -26,6 +26,7 @@ from batchpca_kernels.cpu.vector import (
 )
 
 _SHORT_RUN = 4
+LEAD_BYTES = 16384
 _BYTE_POINTER = ir.IntType(8).as_pointer()
 
 
@@ -223,19 +224,27 @@ def write_one(typing_context: Any, value: Any, group: Any, offset: Any) -> Any:
 
 
 @intrinsic
-def read_along(typing_context: Any, group: Any, lane: Any, offset: Any, ahead: Any) -> Any:
-    """Return NARROW contiguous numbers of one item, and prefetch those `ahead` bytes further on."""
+def read_along(typing_context: Any, group: Any, lane: Any, offset: Any) -> Any:
+    """Return NARROW contiguous numbers of one item."""
 
     def lower(context: Any, builder: Any, call: Any, args: Any) -> Any:
-        emit = _Emitter(context, builder, group, args[0])
-        emit.prefetch(args[1], builder.add(args[2], args[3]))
-        return emit.load(args[1], args[2])
+        return _Emitter(context, builder, group, args[0]).load(args[1], args[2])
 
-    return Vector(NARROW)(group, types.int64, types.int64, types.int64), lower
+    return Vector(NARROW)(group, types.int64, types.int64), lower
 
 
 @intrinsic
-def prefetch(typing_context: Any, group: Any, offset: Any) -> Any:
+def prefetch(typing_context: Any, group: Any, lane: Any, offset: Any) -> Any:
+    """Start to fetch the cache line at `offset` bytes into one item. Any offset is safe."""
+
+    def lower(context: Any, builder: Any, call: Any, args: Any) -> None:
+        _Emitter(context, builder, group, args[0]).prefetch(args[1], args[2])
+
+    return types.none(group, types.int64, types.int64), lower
+
+
+@intrinsic
+def _prefetch_all(typing_context: Any, group: Any, offset: Any) -> Any:
     """Start to fetch the cache line at `offset` bytes into each item. Any offset is safe."""
 
     def lower(context: Any, builder: Any, call: Any, args: Any) -> None:
@@ -266,13 +275,19 @@ def _bits(typing_context: Any, mask: Any) -> Any:
     return types.int64(mask), lower
 
 
+@inlined
+def lead(item_step: int) -> int:
+    """Return the bytes ahead to prefetch: whole groups, and enough to hide memory's latency."""
+    return NARROW * item_step * (1 + LEAD_BYTES // (NARROW * abs(item_step) + 1))
+
+
 @helper
 def read_run(group: Any, offset: int, step: int, length: int, target: Values, ahead: int) -> None:
     """Read `length` numbers, `step` bytes apart, and prefetch those `ahead` bytes further on."""
     if step == _itemsize(group) and length >= NARROW:
         for block in range(0, length, NARROW):
             start = min(block, length - NARROW)
-            prefetch(group, offset + block * step + ahead)
+            _prefetch_all(group, offset + block * step + ahead)
             _read_block(group, offset + start * step, target[start:])
     else:
         for j in range(length):
@@ -283,9 +298,10 @@ def read_run(group: Any, offset: int, step: int, length: int, target: Values, ah
 def _write_long(source: Values, length: int, group: Any, start: int) -> None:
     size = _itemsize(group)
     if length >= NARROW:
+        ahead = lead(_stride(group))
         for block in range(0, length, NARROW):
             j = min(block, length - NARROW)
-            prefetch(group, (start + block) * size + NARROW * _stride(group))
+            _prefetch_all(group, (start + block) * size + ahead)
             _write_block(source[j:], group, (start + j) * size)
     else:
         for j in range(length):
@@ -309,6 +325,8 @@ def read_rows(tables: Array, first: int, row: int, count: int, target: Values) -
         step = row_step
     # What is read next: these items' next rows, or the next group's first.
     ahead = count * row_step if row + count < n else NARROW * item_step - row * row_step
+    if NARROW * abs(item_step) < LEAD_BYTES:
+        ahead = lead(item_step)
     runs, length = (1, count * p) if row_step == p * step else (count, p)
     for run in range(runs):
         read_run(group, (row + run) * row_step, step, length, target[run * p :], ahead)

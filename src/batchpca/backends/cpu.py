@@ -5,7 +5,7 @@ from collections.abc import Hashable, Sequence
 
 from batchpca.arguments import check_choice
 from batchpca.backends import threads
-from batchpca.backends.lapack import NumpyEngine
+from batchpca.backends.lapack import NumpyEngine, tiling
 from batchpca.backends.protocol import Engine, Job
 from batchpca.precision import FLOAT32
 
@@ -13,7 +13,7 @@ _SECONDS_WORTH_THREADS = 1e-3
 _SECONDS_WORTH_COMPILING = 0.02
 _FEWEST_LANE_ITEMS = 4
 # With all lanes in use, the kernels are about this over p times as fast as LAPACK.
-_ORDER_OF_A_TIE = 800
+_ORDER_OF_A_TIE = 900
 _MOST_LANE_SCORES = 16
 _MOST_LANES = 32
 
@@ -50,14 +50,13 @@ def _lane_scratch_bytes(job: Job) -> int:
 
 
 def _lanes_win(job: Job, workers: int, cores: int) -> bool:
-    """Whether the kernels on `workers` threads beat LAPACK and BLAS on all `cores`.
+    """Whether the kernels on `workers` threads beat LAPACK on as many `cores` as it can use.
 
     They lose their lead as the matrices outgrow the cache, and as lanes stand empty.
     """
     if job.is_decomposition:
-        return (
-            _ORDER_OF_A_TIE / job.order * min(1.0, job.part.n_items / _MOST_LANES) * workers > cores
-        )
+        lead = _ORDER_OF_A_TIE / job.order * min(1.0, job.part.n_items / _MOST_LANES) * workers
+        return lead > cores or lead > max(tiling(job, cores)[1], min(cores, 2))
     return job.kind == "spectra" or job.width <= _MOST_LANE_SCORES
 
 

@@ -10,7 +10,7 @@ from batchpca.arrays import Array, Namespace
 from batchpca.backends import threads
 from batchpca.backends.lapack import Lapack
 from batchpca.backends.protocol import Job
-from batchpca.numerics.eigen import LinearAlgebra, divisors_and_ranks, unresolved
+from batchpca.numerics.eigen import LinearAlgebra, divisors_of, ranks_of, unresolved
 from batchpca.numerics.moments import Options, Tile, difference, has_hidden_digits
 from batchpca.numerics.solving import Eigenpairs
 from batchpca.precision import FLOAT32, FLOAT64
@@ -66,7 +66,7 @@ class LaneEngine:
         tile = tile._replace(data=readable(data))
         count, n, p = data.shape
         packed = eigen.packed_buffer(count, min(n, p), scratch)
-        divisors, ranks = divisors_and_ranks(tile, options)
+        divisors, ranks = divisors_of(tile, options), ranks_of(tile, options)
         if tile.is_wide:
             self._solve_wide(tile, options, packed, out, suspect)
         else:
@@ -98,7 +98,7 @@ class LaneEngine:
     ) -> None:
         precision, scratch = self._job.precision, self._thread.scratch
         count, n, p = tile.data.shape
-        divisors, ranks = divisors_and_ranks(tile, options)
+        divisors, ranks = divisors_of(tile, options), ranks_of(tile, options)
         deviations = out.deviations if out.deviations.size else np.empty((count, p))
         row_weights = np.empty((count, min(n, out.components.shape[1]), n))
         tables = (tile.data, tile.counts, divisors, options.center, options.standardize)
@@ -142,7 +142,7 @@ class LaneEngine:
         count, n, p = tile.data.shape
         values, flags = np.empty((count, n)), suspect[items]
         components = np.empty((count, min(n, out.components.shape[1]), p))
-        divisors, _ = divisors_and_ranks(tile, options)
+        divisors = divisors_of(tile, options)
         wide_graded.solve(
             tile.data,
             tile.counts,

@@ -20,6 +20,8 @@ _TILE_BYTES = 2**20
 # A tile's temporary arrays are up to this many times as large as its input in float64.
 _COPIES = 8
 _SECONDS_PER_THREAD = 1e-3
+# About the most that BLAS's own threads gain on one eigenproblem.
+_BLAS_SPEED_UP = 4
 # NumPy keeps the GIL during a LAPACK call whose result has no more entries than this.
 _GIL_HELD_ENTRIES = 500
 
@@ -51,6 +53,24 @@ class Lapack:
         return values, rows
 
 
+def tiling(job: Job, cores: int) -> tuple[int, int]:
+    """Return the items in a tile, and the threads that work on tiles."""
+    count, item_bytes = job.part.n_items, 8 * max(1, job.size)
+    if job.kind == "tables" and job.part.is_view:
+        # A long table is read in blocks of rows.
+        block_bytes = 8 * job.n_features * max(job.order, FEWEST_BLOCK_ROWS)
+        item_bytes = min(item_bytes, max(_TILE_BYTES, block_bytes))
+    step = _TILE_BYTES // item_bytes
+    if job.is_decomposition and job.order > 64 and item_bytes <= 4 * _TILE_BYTES:
+        step = max(step, _GIL_HELD_ENTRIES // job.order + 1)
+    step = max(1, min(step, math.ceil(count / cores)))
+    fitting = threads.SCRATCH_BYTES // (_COPIES * step * item_bytes)
+    workers = min(cores, count, fitting, int(job.seconds / _SECONDS_PER_THREAD))
+    # With few workers, the cores do more as BLAS's own threads.
+    is_worthwhile = workers > 1 and workers >= min(cores / 4, _BLAS_SPEED_UP)
+    return step, workers if is_worthwhile and threads.can_limit_blas() else 1
+
+
 class NumpyEngine:
     """BLAS and LAPACK, threaded over the batch."""
 
@@ -58,28 +78,12 @@ class NumpyEngine:
     linalg: LinearAlgebra = Lapack()
 
     def __init__(self, job: Job, cores: int) -> None:
-        self._job = job
-        self._cores = cores
+        self._job, self._cores = job, cores
 
     def for_each_tile(self, work: Callable[[slice], None]) -> None:
-        job, count = self._job, self._job.part.n_items
-        if count == 1:
-            threads.for_each_span(work, 1, 1)
-            return
-        item_bytes = 8 * max(1, job.size)
-        if job.kind == "tables" and job.part.is_view:
-            # A long table is read in blocks of rows.
-            item_bytes = min(
-                item_bytes, max(_TILE_BYTES, 8 * job.n_features * max(job.order, FEWEST_BLOCK_ROWS))
-            )
-        step = _TILE_BYTES // item_bytes
-        if job.is_decomposition and job.order > 64 and item_bytes <= 4 * _TILE_BYTES:
-            step = max(step, _GIL_HELD_ENTRIES // job.order + 1)
-        step = max(1, min(step, math.ceil(count / self._cores)))
-        fitting = threads.SCRATCH_BYTES // (_COPIES * step * item_bytes)
-        workers = min(self._cores, count, fitting, int(job.seconds / _SECONDS_PER_THREAD))
-        # With few workers, the cores do more as BLAS's own threads.
-        if workers > 1 and 4 * workers >= self._cores and threads.can_limit_blas():
+        count = self._job.part.n_items
+        step, workers = tiling(self._job, self._cores) if count > 1 else (1, 1)
+        if workers > 1:
             with threads.single_threaded_blas:
                 threads.for_each_span(work, count, step, workers)
         else:

@@ -36,12 +36,16 @@ class Solution(NamedTuple):
     """`(b, p)`, before any standardizing."""
 
 
-def divisors_and_ranks(tile: Tile, options: Options) -> tuple[Array, Array]:
-    """Return what divides each scatter matrix, and the most non-zero eigenvalues it can have."""
+def divisors_of(tile: Tile, options: Options) -> Array:
+    """Return what divides each scatter matrix."""
+    return namespace(tile.data).ones(1) if tile.counts is None else tile.counts - options.ddof
+
+
+def ranks_of(tile: Tile, options: Options) -> Array:
+    """Return the most non-zero eigenvalues that each item can have."""
     if tile.counts is None:
-        xp = namespace(tile.data)
-        return xp.ones(1), xp.full(1, float(tile.data.shape[1]))
-    return tile.counts - options.ddof, tile.counts - options.center
+        return namespace(tile.data).full(1, float(tile.data.shape[1]))
+    return tile.counts - options.center
 
 
 def unresolved(values: Array, variances: Array, ranks: Array) -> Array:
@@ -57,8 +61,8 @@ def unresolved(values: Array, variances: Array, ranks: Array) -> Array:
 def solve(tile: Tile, options: Options, width: int, linalg: LinearAlgebra) -> Solution:
     """Solve each item. One that is not finite gets eigenvalues of zero."""
     xp = namespace(tile.data)
-    divisors, ranks = divisors_and_ranks(tile, options)
-    if tile.is_wide:
+    divisors, is_wide = divisors_of(tile, options), tile.is_wide
+    if is_wide:
         table, mean, _ = centred_block(tile, options.center, 0, tile.data.shape[1])
         table /= xp.sqrt(divisors)[:, None, None]
         variances = xp.einsum("bnp,bnp->bp", table, table)
@@ -78,23 +82,21 @@ def solve(tile: Tile, options: Options, width: int, linalg: LinearAlgebra) -> So
     if xp.count_nonzero(xp.isfinite(matrices)) < matrices.size:
         broken = ~xp.isfinite(matrices).all(axis=(1, 2))
         matrices = xp.where(broken[:, None, None], 0.0, matrices)
-        if tile.is_wide:
+        if is_wide:
             table[broken] = 0
 
     values, vectors = linalg.eigh(matrices, width > 0)
     values = values[:, ::-1]
     components: Array = vectors[:, :, : -width - 1 : -1].swapaxes(1, 2) if width else None
-    if tile.is_wide and width:
+    if is_wide and width:
         # QR makes them orthonormal, also where the table has no variance left to define them.
         components = xp.linalg.qr((components @ table).swapaxes(1, 2))[0].swapaxes(1, 2)
 
     if not options.standardize and xp.count_nonzero(values[:, -1] < RESOLVED_SHARE * values[:, 0]):
-        items = unresolved(values, variances, ranks)
+        items = unresolved(values, variances, ranks_of(tile, options))
         if len(items):
             factors = (
-                table[items]
-                if tile.is_wide
-                else _factorise(matrices[items], variances[items], linalg)
+                table[items] if is_wide else _factorise(matrices[items], variances[items], linalg)
             )
             if tile.counts is None:
                 # An indefinite matrix has no factor, and keeps its plain solution.
@@ -107,7 +109,7 @@ def solve(tile: Tile, options: Options, width: int, linalg: LinearAlgebra) -> So
             if width:
                 components[items] = refined[:, :width]
     if tile.counts is not None and tile.data.shape[1] <= 2 * tile.data.shape[2]:
-        values *= xp.arange(values.shape[1]) < ranks[:, None]
+        values *= xp.arange(values.shape[1]) < ranks_of(tile, options)[:, None]
     return Solution(values, components, mean, variances)
 
 
@@ -166,7 +168,7 @@ def fix_signs(components: Array, tie: float) -> Array:
     xp = namespace(components)
     rows = components.reshape(-1, components.shape[2])
     sizes = abs(rows)
-    deciding = (sizes >= sizes.max(1, keepdims=True) - tie).argmax(axis=1)
+    deciding = (sizes >= sizes.max(1, keepdims=True) - tie).argmax(1)
     signs = xp.sign(rows[xp.arange(len(rows)), deciding])
     # Adding zero turns -0.0 into 0.0.
     return (rows * signs[:, None] + 0.0).reshape(components.shape)

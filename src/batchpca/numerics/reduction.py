@@ -45,10 +45,10 @@ def reduce(spectra: Array, cut: Cut, bounds: Bounds | None, out: Metrics, suspec
     if out.explained.size:
         out.explained[...] = head
     if out.ratios.size:
-        out.ratios[...] = head / total
+        np.divide(head, total, out.ratios)
     if out.cumulative.size:
-        out.cumulative[...] = running / total
-    out.noise[...] = tail / np.maximum(n_features - kept, 1)
+        np.divide(running, total, out.cumulative)
+    out.noise[...] = tail / np.maximum(n_features - kept, 1.0)
     out.total[...] = total
     if bounds is not None:
         within = (first >= bounds.smallest) & (total[:, 0] <= bounds.largest)

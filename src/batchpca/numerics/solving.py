@@ -130,14 +130,16 @@ def _store(
 ) -> None:
     xp = namespace(tile.data)
     found = solution.values.shape[1]
-    out.values[places, :found] = xp.maximum(solution.values, 0)
+    out.values[places, :found] = xp.maximum(solution.values, 0.0)
     if tile.is_wide:
         out.values[places, found:] = 0
         out.components[places, found:] = 0
     if out.components.size:
         out.components[places, :found] = eigen.fix_signs(solution.components, precision.tie)
     if out.deviations.size:
-        deviations = xp.sqrt(xp.maximum(solution.variances, 0))
+        # Only a caller's matrix can have a negative variance.
+        variances = solution.variances
+        deviations = xp.sqrt(xp.maximum(variances, 0.0) if tile.counts is None else variances)
         out.deviations[places] = deviations if units is None else deviations * units
     if out.mean.size:
         if tile.factors is None:
