@@ -242,3 +242,15 @@ def test_the_kernels_with_four_lanes_and_bounds_checks(run_python, tmp_path):
     assert " passed" in run_python(
         "-m", "pytest", "-q", "-p", "no:cacheprovider", "-k", chosen, *files, **variables
     )
+
+
+def test_a_small_job_loads_no_kernel_that_a_large_one_skipped(run_python):
+    code = """
+import batchpca as bp, reference
+bp.pca(reference.G(20_000, 4, 9), 2, standardize=True)
+print("small job")
+bp.pca(reference.G(8, 4, 9), 2)
+"""
+    before, after = run_python("-c", code, NUMBA_DEBUG_CACHE="1").split("small job\n")
+    assert "[cache]" in before
+    assert after == ""

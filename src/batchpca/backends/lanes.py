@@ -129,10 +129,11 @@ class LaneEngine:
                 scratch,
             )
 
-        if not options.standardize:
-            self._solve_graded(
-                tile, options, unresolved(out.values, deviations**2, ranks), out, suspect
-            )
+        # Standardized columns share one unit.
+        graded = (
+            np.arange(0) if options.standardize else unresolved(out.values, deviations**2, ranks)
+        )
+        self._solve_graded(tile, options, graded, out, suspect)
 
     def _solve_graded(
         self, tile: Tile, options: Options, items: Array, out: Eigenpairs, suspect: Array
