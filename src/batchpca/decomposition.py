@@ -180,9 +180,7 @@ class _Problem:
             window = outputs.open(items, count, xp)
             counts = self._count_rows(items, selection, window["status"])
             if job.order:
-                tile = Tile(
-                    move(part.read(span), xp), counts, part.places is not None and not part.is_view
-                )
+                tile = Tile(move(part.read(span), xp), counts, part.is_padded)
                 values, suspect = self._solve(tile, engine, window)
                 if selection:
                     cut = summary.cut_for(selection, job.width, self.n_features, items, xp)

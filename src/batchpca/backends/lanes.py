@@ -66,7 +66,6 @@ class LaneEngine:
         tile = tile._replace(data=readable(data))
         count, n, p = data.shape
         packed = eigen.packed_buffer(count, min(n, p), scratch)
-        divisors, ranks = divisors_of(tile, options), ranks_of(tile, options)
         if tile.is_wide:
             self._solve_wide(tile, options, packed, out, suspect)
         else:
@@ -79,8 +78,8 @@ class LaneEngine:
             eigen.solve(
                 packed,
                 p,
-                divisors,
-                ranks,
+                divisors_of(tile, options),
+                ranks_of(tile, options),
                 options.standardize,
                 precision.bounds,
                 precision.tie,

@@ -12,7 +12,10 @@ def as_batch(data: Any) -> Batch:
     if isinstance(data, Batch):
         return data
     if is_list_of(data, 2):
-        return TableList(data)
+        tables = TableList(data)
+        if not tables.n_features:
+            raise ValueError("data[0] has no columns; a table needs at least one feature.")
+        return tables
     if isinstance(data, list | tuple) and not data:
         raise ValueError(
             "data is an empty list, which does not say how many features there are; "

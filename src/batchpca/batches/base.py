@@ -21,6 +21,11 @@ class Part(NamedTuple):
     places: Array | None = None
     """The items' places in the batch; None when the part is the whole batch."""
 
+    @property
+    def is_padded(self) -> bool:
+        """Whether `read` may lengthen items, as it does when it copies those of a list."""
+        return self.places is not None and not self.is_view
+
     def items(self, span: slice) -> Items:
         return span if self.places is None else self.places[span]
 

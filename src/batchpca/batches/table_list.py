@@ -43,8 +43,6 @@ class TableList(Batch):
         self.tables = as_real_arrays(tables, name, 2, "a table, (n, p)")
         self.sample = self.tables[0]
         self.n_features = self.sample.shape[1]
-        if not self.n_features and name == "data":
-            raise ValueError("data[0] has no columns; a table needs at least one feature.")
         for i, table in enumerate(self.tables):
             if table.shape[1] != self.n_features:
                 raise ValueError(

@@ -1,6 +1,6 @@
 """Eigenpairs of a tile, through the linear algebra that a back end offers."""
 
-from typing import NamedTuple, Protocol
+from typing import Any, NamedTuple, Protocol
 
 import numpy as np
 
@@ -100,10 +100,7 @@ def solve(tile: Tile, options: Options, width: int, linalg: LinearAlgebra) -> So
             )
             if tile.counts is None:
                 # An indefinite matrix has no factor, and keeps its plain solution.
-                error = factors.swapaxes(1, 2) @ factors - matrices[items]
-                error /= values[items, 0][:, None, None]
-                tolerance = _FACTOR_TOLERANCE[natural_dtype(tile.data.dtype)]
-                exact = (error * error).sum(axis=(1, 2)) <= tolerance**2
+                exact = _reproduce(factors, matrices[items], values[items, 0], tile.data.dtype)
                 items, factors = items[exact], factors[exact]
             values[items], refined = _solve_factors(factors, variances[items], linalg)
             if width:
@@ -137,6 +134,12 @@ def _factorise(matrices: Array, variances: Array, linalg: LinearAlgebra) -> Arra
     values, vectors = linalg.eigh(correlations, True)
     factors = vectors.swapaxes(1, 2) * xp.sqrt(xp.maximum(values, 0))[:, :, None]
     return factors * xp.sqrt(variances)[:, None, :]
+
+
+def _reproduce(factors: Array, matrices: Array, largest: Array, stored: np.dtype[Any]) -> Array:
+    """Whether each F'F is its matrix, beside the `largest` eigenvalue and for input of `stored`."""
+    error = (factors.swapaxes(1, 2) @ factors - matrices) / largest[:, None, None]
+    return (error * error).sum(axis=(1, 2)) <= _FACTOR_TOLERANCE[natural_dtype(stored)] ** 2
 
 
 def _solve_factors(factors: Array, variances: Array, linalg: LinearAlgebra) -> tuple[Array, Array]:

@@ -23,7 +23,7 @@ class Eigenpairs(NamedTuple):
     values: Array
     """float64 `(b, p)`: descending and not negative."""
     components: Array
-    """`(b, width, p)`."""
+    """float64 `(b, width, p)`."""
     mean: Array
     """float64 `(b, p)`."""
     deviations: Array
