@@ -4,13 +4,17 @@ import sys
 from pathlib import Path
 
 # numba reads this once, on import. The CPU kernels are compiled as usual beside the simulator.
-os.environ["NUMBA_ENABLE_CUDASIM"] = "1"
+os.environ["NUMBA_ENABLE_CUDASIM"] = "0" if os.environ.get("BATCHPCA_TEST_GPU") == "1" else "1"
 
 import pytest
 from hypothesis import HealthCheck, settings
 
 import batchpca as bp
+from batchpca import availability
+from batchpca.backends.cuda import costs, policy
 
+ON_GPU = os.environ["NUMBA_ENABLE_CUDASIM"] == "0"
+"""Whether the CUDA tests use a real card, as they do in benchmarks/gpu.py."""
 ROOT = Path(__file__).parents[1]
 PUBLIC_DATA = ROOT.parent / "shared" / "data"
 
@@ -29,16 +33,71 @@ settings.load_profile("seeded")
 def default_settings(monkeypatch):
     for name in ("BATCHPCA_BACKEND", "BATCHPCA_KERNELS", "BATCHPCA_NUM_THREADS"):
         monkeypatch.delenv(name, raising=False)
+    # Host arrays stay on the CPU unless a test says otherwise, whatever ran before it.
+    monkeypatch.setattr(costs, "CALL_SECONDS", float("inf"))
     yield
     bp.set_num_threads(None)
 
 
+def pytest_addoption(parser):
+    parser.addoption("--share", default="0/1", help="I/N runs every N-th test, from the I-th on")
+
+
+def pytest_configure():
+    if ON_GPU and (reason := availability.problem()):
+        raise pytest.UsageError(f"BATCHPCA_TEST_GPU=1 needs a GPU: {reason}.")
+
+
+def pytest_collection_modifyitems(config, items):
+    """On a card, keep the tests that use it; without one, drop those that need it."""
+
+    def is_wanted(item):
+        if not ON_GPU:
+            return not item.get_closest_marker("hardware")
+        engine = getattr(item, "callspec", None) and item.callspec.params.get("engine")
+        uses_cuda = engine == "cuda" or "cupy" in item.fixturenames
+        return uses_cuda and "stand_in" not in item.fixturenames
+
+    share, shares = map(int, config.getoption("share").split("/"))
+    wanted = dict.fromkeys(list(filter(is_wanted, items))[share::shares])
+    config.hook.pytest_deselected(items=[item for item in items if item not in wanted])
+    items[:] = wanted
+
+
 @pytest.fixture
 def cupy(monkeypatch):
-    """A stand-in for CuPy, with kernels run by numba's CUDA simulator."""
-    import fake_cupy
+    """CuPy on a real card; else a stand-in, with kernels run by numba's CUDA simulator."""
+    if ON_GPU:
+        module = availability.require_cupy()
+        yield module
+        module.get_default_memory_pool().set_limit(size=0)
+    else:
+        import fake_cupy
+        import simulator
 
-    return fake_cupy.install(monkeypatch)
+        with simulator.installed(monkeypatch):
+            yield fake_cupy.install(monkeypatch)
+
+
+@pytest.fixture
+def float32_first(monkeypatch):
+    """Treat small float32 jobs on a GPU as large ones are."""
+    monkeypatch.setattr(policy, "SECONDS_WORTH_FLOAT32", 0)
+
+
+@pytest.fixture
+def launches(stand_in):
+    """Returns the name and the arithmetic of each kernel launched so far."""
+    import simulator
+    from compile_kernels import arithmetic_of
+
+    return lambda: [(k.name, arithmetic_of(k, signature)) for k, signature, _ in simulator.launches]
+
+
+@pytest.fixture
+def stand_in(cupy):
+    """For tests that look inside the stand-in for CuPy, or break it."""
+    return cupy
 
 
 def _use(request, monkeypatch):

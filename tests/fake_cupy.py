@@ -1,31 +1,138 @@
 """A stand-in for CuPy, made of NumPy, that is as strict as CuPy about host and device arrays.
 
-It lets the CUDA back end run without a GPU. It says nothing about speed, streams or cuSOLVER.
+It lets the CUDA back end run without a GPU. It keeps account of memory, of streams and of the
+calls that would make the host wait. It says nothing about speed or about cuSOLVER.
 """
 
 import contextlib
 import importlib.machinery
+import itertools
 import sys
 import types
-import warnings
+import weakref
 from types import SimpleNamespace
 
 import numpy as np
 
 # Only these exist, and test_cuda_compile.py checks that CuPy has each of them.
 FUNCTIONS = """
-add arange argsort ascontiguousarray broadcast_to clip concatenate count_nonzero einsum
+add arange argsort ascontiguousarray broadcast_to clip concatenate copyto count_nonzero einsum
 empty exp flatnonzero frexp full isfinite isinf isnan ldexp log maximum minimum multiply ones
 sign sort sqrt stack subtract take_along_axis unique unravel_index where zeros
 """.split()  # noqa: SIM905
-LINALG = ["eigh", "qr", "svd"]
+LINALG = ["eigh", "eigvalsh", "qr", "svd"]
 METHODS = """
-all any argmax astype copy diagonal max min ravel reshape sum swapaxes tolist
+all any argmax astype copy cumsum diagonal max min ravel reshape sum swapaxes tolist
 """.split()  # noqa: SIM905
 _OPERATORS = """
 abs neg invert add sub mul truediv pow matmul and or lshift rshift radd rsub rmul rtruediv rand ror
 lt le gt ge eq ne iadd isub imul itruediv iand ior getitem setitem bool int float len
 """.split()  # noqa: SIM905
+# What these return has a size or a value that the host must know.
+_WAITING = {"flatnonzero", "unique", "unravel_index", "tolist", "__bool__", "__int__", "__float__"}
+
+
+class OutOfMemoryError(MemoryError):
+    pass
+
+
+class CUDARuntimeError(RuntimeError):
+    def __init__(self, status):
+        super().__init__(f"status {status}")
+        self.status = status
+
+
+class Pool:
+    def set_limit(self, size):
+        self.limit = size
+
+    def get_limit(self):
+        return self.limit
+
+    def used_bytes(self):
+        return self.used
+
+    total_bytes = used_bytes
+
+    def free_bytes(self):
+        return 0
+
+    def free_all_blocks(self):
+        pass
+
+
+class Card(Pool):
+    """The state of the pretended GPUs."""
+
+    def __init__(self):
+        self.events = []
+        """("upload" | "download" | "wait", the stream's pointer), in order."""
+        self.device, self.streams = 0, [Stream(0)]
+        self.size, self.limit, self.used, self.peak = 2**36, 0, 0, 0
+
+    def note(self, what, stream=None):
+        self.events.append((what, (stream or self.streams[-1]).ptr))
+
+    @property
+    def waits(self):
+        return sum(what == "wait" for what, _ in self.events)
+
+    def charge(self, array):
+        if self.used + array.nbytes > (self.limit or self.size):
+            raise OutOfMemoryError(f"Out of memory allocating {array.nbytes:,} bytes")
+        self.used += array.nbytes
+        self.peak = max(self.peak, self.used)
+        weakref.finalize(array, self._refund, array.nbytes)
+
+    def _refund(self, size):
+        self.used -= size
+
+
+class Stream:
+    _pointers = itertools.count(100)
+
+    def __init__(self, pointer=None, non_blocking=False):
+        self.ptr = next(self._pointers) if pointer is None else pointer
+        self.downloads = []
+
+    @classmethod
+    def from_external(cls, stream):
+        return cls(stream.__cuda_stream__()[1])
+
+    def __enter__(self):
+        card.streams.append(self)
+        return self
+
+    def __exit__(self, *error):
+        card.streams.pop()
+
+    def record(self):
+        return self.ptr
+
+    def wait_event(self, event):
+        card.note(f"follow {event}", self)
+
+    def synchronize(self):
+        card.note("wait", self)
+        while self.downloads:
+            np.copyto(*self.downloads.pop())
+
+
+class Device:
+    def __init__(self, index):
+        self.id = index
+
+    def __enter__(self):
+        self._before, card.device = card.device, self.id
+
+    def __exit__(self, *error):
+        card.device = self._before
+
+    def __eq__(self, other):
+        return isinstance(other, Device) and self.id == other.id
+
+
+card = Card()
 
 
 def _host(value):
@@ -33,18 +140,52 @@ def _host(value):
         raise TypeError("a NumPy array was given to CuPy")
     if isinstance(value, list | tuple):
         return type(value)(map(_host, value))
-    return value.host if isinstance(value, DeviceArray) else value
+    if isinstance(value, DeviceArray):
+        assert value.device.id == card.device, "an array was used on another GPU than its own"
+        return value.host
+    return value
 
 
-def _device(value):
+def _device(value, inputs=()):
     if isinstance(value, tuple):
-        return tuple(map(_device, value))
-    return DeviceArray(np.asarray(value)) if isinstance(value, np.ndarray | np.generic) else value
+        return tuple(_device(part, inputs) for part in value)
+    if not isinstance(value, np.ndarray | np.generic):
+        return value
+    array = np.asarray(value)
+    owner = array if array.base is None else array.base
+    if isinstance(owner, np.ndarray) and not any(
+        owner is other or owner is getattr(other, "base", None) for other in inputs
+    ):
+        card.charge(owner)
+    return DeviceArray(array)
 
 
-def _on_device(function):
+def _has_mask(key):
+    parts = key if isinstance(key, tuple) else [key]
+    return any(isinstance(part, np.ndarray) and part.dtype == bool for part in parts)
+
+
+def _is_view(name, args):
+    if name == "__getitem__":
+        parts = args[1] if isinstance(args[1], tuple) else [args[1]]
+        return not any(isinstance(part, DeviceArray) for part in parts)
+    return name == "reshape"
+
+
+def _on_device(function, name):
     def call(*args, **keywords):
-        return _device(function(*map(_host, args), **{k: _host(v) for k, v in keywords.items()}))
+        # A view can be made of an array on any GPU.
+        if _is_view(name, args) and args[0].device.id != card.device:
+            with Device(args[0].device.id):
+                return call(*args, **keywords)
+        args, keywords = list(map(_host, args)), {k: _host(v) for k, v in keywords.items()}
+        if name in _WAITING or (name.endswith("etitem__") and _has_mask(args[1])):
+            card.note("wait")
+        with np.errstate(all="ignore"):
+            result = function(*args, **keywords)
+        if name == "empty":
+            result.reshape(-1).view(np.uint8)[...] = 255
+        return _device(result, [*args, *keywords.values()])
 
     return call
 
@@ -52,76 +193,114 @@ def _on_device(function):
 class DeviceArray:
     __array_ufunc__ = None
     __hash__ = None
-    device = contextlib.nullcontext()
 
     def __init__(self, host):
-        self.host = host
+        self.host, self.device = host, Device(card.device)
 
     def __getattr__(self, name):
-        if name in ("shape", "ndim", "size", "dtype", "strides", "T"):
-            return _device(getattr(self.host, name))
+        if name in ("shape", "ndim", "size", "dtype", "strides", "flags", "nbytes"):
+            return getattr(self.host, name)
         raise AttributeError(name)
 
     @property
+    def data(self):
+        return SimpleNamespace(ptr=self.host.ctypes.data)
+
+    @property
     def __cuda_array_interface__(self):
-        return self.host.__array_interface__
+        return self.host.__array_interface__ | {"stream": card.streams[-1].ptr or 1}
 
     def __array__(self, *args, **keywords):
         raise TypeError("Implicit conversion to a NumPy array is not allowed")
 
+    def __reduce__(self):
+        return DeviceArray, (self.get(),)
+
+    def __dlpack__(self, **options):
+        return self.host.__dlpack__(**options)
+
+    def __dlpack_device__(self):
+        """This names the host, so that the real torch and JAX can read the array."""
+        return self.host.__dlpack_device__()
+
     def __iter__(self):
         return map(self.__getitem__, range(len(self)))
 
-    def get(self):
-        return self.host.copy()
+    def get(self, out=None, blocking=True):
+        if blocking:
+            card.note("wait")
+            return self.host.copy()
+        # The numbers arrive only when the host has waited for the stream.
+        card.note("download")
+        card.streams[-1].downloads.append((out, self.host.copy()))
+        return out
 
 
 for _name in [*METHODS, *(f"__{name}__" for name in _OPERATORS)]:
-    setattr(DeviceArray, _name, _on_device(getattr(np.ndarray, _name)))
+    setattr(DeviceArray, _name, _on_device(getattr(np.ndarray, _name), _name))
+DeviceArray.__len__ = lambda array: len(array.host)
 
 
 def _asarray(value):
     if isinstance(value, DeviceArray):
         return value
-    return DeviceArray(
-        value.host if hasattr(value, "__cuda_array_interface__") else np.array(value)
+    if hasattr(value, "__cuda_array_interface__"):
+        if value.__cuda_array_interface__.get("stream"):
+            card.note("wait")
+        return DeviceArray(value.owner.host)
+    card.note("upload")
+    return _device(np.array(value))
+
+
+def _from_dlpack(value):
+    with Device(value.__dlpack_device__()[1]):
+        return DeviceArray(value.host)
+
+
+def _generator(seed):
+    return SimpleNamespace(
+        standard_normal=_on_device(np.random.default_rng(seed).standard_normal, "")
     )
 
 
-def _module(name):
-    module = types.ModuleType(name)
-    module.__spec__ = importlib.machinery.ModuleSpec(name, None)
-    return module
+def module(name, monkeypatch, **attributes):
+    made = types.ModuleType(name)
+    made.__spec__ = importlib.machinery.ModuleSpec(name, None)
+    vars(made).update(attributes)
+    monkeypatch.setitem(sys.modules, name, made)
+    return made
 
 
 def install(monkeypatch):
-    from batchpca_kernels.cuda import runtime
-
-    cupy = _module("cupy")
-    cupy.__version__ = "14.2.0"
-    cupy.asarray, cupy.ndarray = _asarray, DeviceArray
-    vars(cupy).update({name: _on_device(getattr(np, name)) for name in FUNCTIONS})
-    cupy.linalg = SimpleNamespace(**{name: _on_device(getattr(np.linalg, name)) for name in LINALG})
-    cupy.get_default_memory_pool = lambda: SimpleNamespace(free_bytes=lambda: 0)
+    global card
+    card = Card()
+    cupy = module("cupy", monkeypatch, __version__="14.2.0", card=card, ndarray=DeviceArray)
+    cupy.asarray, cupy.from_dlpack = _asarray, _from_dlpack
+    vars(cupy).update({name: _on_device(getattr(np, name), name) for name in FUNCTIONS})
+    cupy.linalg = SimpleNamespace(
+        **{name: _on_device(getattr(np.linalg, name), name) for name in LINALG}
+    )
+    cupy.random = SimpleNamespace(default_rng=_generator)
+    cupy.get_default_memory_pool = lambda: card
     cupy.cuda = SimpleNamespace(
-        is_available=lambda: True,
-        device=SimpleNamespace(from_pointer=lambda pointer: DeviceArray.device),
-        get_current_stream=lambda: SimpleNamespace(ptr=0),
+        Device=Device,
+        Stream=Stream,
+        device=SimpleNamespace(from_pointer=lambda pointer: contextlib.nullcontext()),
+        get_current_stream=lambda: card.streams[-1],
+        memory=SimpleNamespace(OutOfMemoryError=OutOfMemoryError),
+        nvrtc=SimpleNamespace(getVersion=lambda: (13, 0)),
         runtime=SimpleNamespace(
-            memGetInfo=lambda: (2**32, 2**33),
+            CUDARuntimeError=CUDARuntimeError,
+            deviceSynchronize=lambda: card.note("wait"),
+            driverGetVersion=lambda: 13000,
+            getDevice=lambda: card.device,
             getDeviceCount=lambda: 1,
             getDeviceProperties=lambda index: {"name": b"Stand-in GPU"},
-            driverGetVersion=lambda: 13000,
+            memGetInfo=lambda: (card.size - card.used, card.size),
+            runtimeGetVersion=lambda: 13000,
         ),
     )
-    monkeypatch.setitem(sys.modules, "cupy", cupy)
+    module("cupyx", monkeypatch, empty_pinned=lambda shape, dtype: np.full(shape, 77, dtype))
     if "numba_cuda" not in sys.modules:
-        monkeypatch.setitem(sys.modules, "numba_cuda", _module("numba_cuda"))
-    # The simulator takes NumPy arrays, and starts a Python thread for each CUDA thread.
-    monkeypatch.setattr(runtime, "_device_view", lambda array: array.host)
-    monkeypatch.setattr(runtime, "_stream", lambda pointer: 0)
-    monkeypatch.setattr(runtime, "_FEWEST_BLOCKS", 1)
-    monkeypatch.setattr(runtime, "_THREADS_PER_BLOCK", 4)
-    # A GPU divides by zero in silence, and the simulator's NumPy scalars do not.
-    warnings.filterwarnings("ignore", category=RuntimeWarning, module="batchpca_kernels")
+        module("numba_cuda", monkeypatch)
     return cupy

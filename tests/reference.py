@@ -89,3 +89,10 @@ def assert_pca(result, table, k, **options):
     np.testing.assert_allclose(result.mean, mean, 1e-14, 1e-14 * abs(table - mean).max())
     np.testing.assert_allclose(result.scale, scale, 1e-12)
     assert result.n_samples == len(table)
+
+
+def on_host(result):
+    """Return a result whose arrays are CuPy's with NumPy's."""
+    origin, fields = result.__getstate__()
+    fields = {name: v.get() if hasattr(v, "get") else v for name, v in fields.items()}
+    return type(result)(type(origin)(), **fields)

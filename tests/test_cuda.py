@@ -1,10 +1,9 @@
-"""Dispatch and device arrays, on a stand-in for CuPy and numba's CUDA simulator.
+"""Dispatch and device arrays.
 
 The `engine` fixture also sends most other tests through this back end, with host arrays.
 """
 
 import sys
-from contextlib import nullcontext
 from types import SimpleNamespace
 
 import numpy as np
@@ -13,7 +12,13 @@ from numpy.testing import assert_allclose
 
 import batchpca as bp
 import reference
-from batchpca.backends import cuda, dispatch
+from batchpca import availability
+from batchpca.backends import dispatch
+from batchpca.backends.cuda import costs
+from batchpca.backends.cuda.costs import CALL_SECONDS
+from batchpca.backends.protocol import Job
+from batchpca.batches.base import Part
+from batchpca.precision import FLOAT64, choose_precision
 from reference import G
 
 FIELDS = [
@@ -84,56 +89,59 @@ def test_lists_and_spectra_on_the_device(cupy):
         bp.pca([moved[0], tables[0]])
 
 
-@pytest.mark.parametrize("limit", ["matrices", "memory"])
-def test_long_batches_reach_cusolver_in_chunks_and_without_nan(cupy, monkeypatch, limit):
-    if limit == "matrices":
-        monkeypatch.setattr(cuda, "_MOST_MATRICES", 4)
-    else:
-        cupy.cuda.runtime.memGetInfo = lambda: (4 * 8 * 30 * cuda._COPIES, 0)
-    eigh, sizes = cupy.linalg.eigh, []
+def test_a_cuda_failure_is_not_swallowed(stand_in, monkeypatch):
+    def fail(*args):
+        raise RuntimeError("the launch failed")
 
-    def watched(matrices):
-        assert np.isfinite(matrices.get()).all()
-        sizes.append(len(matrices))
-        return eigh(matrices)
-
-    cupy.linalg.eigh = watched
-    tables = G(10, 10, 3)
-    tables[5, 0, 0] = np.nan
-    result = bp.pca(tables, 2, backend="cuda", on_invalid="nan")
-    assert sizes == [4, 4, 2]
-    reference.assert_pca(result[9], tables[9], 2)
+    monkeypatch.setattr("batchpca_kernels.cuda.runtime.Kernel.__call__", fail)
+    with pytest.raises(RuntimeError, match="the launch failed"):
+        bp.pca(stand_in.asarray(G(9, 3)))
 
 
-@pytest.mark.parametrize("routine", ["eigh", "svd"])
-def test_unconverged_results_are_caught(cupy, routine):
-    exact = getattr(cupy.linalg, routine)
-
-    def unconverged(*args, **keywords):
-        *values, vectors = exact(*args, **keywords)
-        return *values, vectors + 1e-9
-
-    setattr(cupy.linalg, routine, unconverged)
-    with pytest.raises(bp.InvalidInputError, match="did not converge"):
-        bp.spectrum(G(20, 3) * [1, 1e5, 1e5], backend="cuda")
+def job(count, n, p, width=3, kind="tables"):
+    part = Part(count, (n, p) if kind == "tables" else (p,), None, True)
+    return Job(kind, part, FLOAT64, choose_precision(FLOAT64, None), p, width)
 
 
-def test_a_cuda_failure_is_not_swallowed(cupy):
-    def fail(matrices):
-        raise RuntimeError("cuSOLVER failed")
+@pytest.fixture
+def cost_model(stand_in, monkeypatch):
+    """The real costs, in a process that has used its GPU and has two cores."""
+    monkeypatch.setattr(costs, "CALL_SECONDS", CALL_SECONDS)
+    bp.pca(G(3, 2), backend="cuda")
+    bp.set_num_threads(2)
 
-    cupy.linalg.eigh = fail
-    with pytest.raises(RuntimeError, match="cuSOLVER failed"):
-        bp.pca(cupy.asarray(G(9, 3)))
+
+@pytest.mark.usefixtures("cost_model")
+@pytest.mark.parametrize(
+    ("work", "pays"),
+    [
+        (job(1, 150, 4), False),
+        (job(1_000_000, 20, 3), False),
+        (job(10_000_000, 0, 64, kind="spectra"), False),
+        (job(10_000, 128, 64, 64), True),
+        (job(4, 5_000, 3_000), True),
+        (job(1, 100_000_000, 1_000), False),
+    ],
+    ids=["small", "light", "metrics", "heavy", "large matrices", "larger than the card"],
+)
+def test_auto_sends_host_jobs_that_repay_the_transfer(work, pays):
+    assert costs.repays_transfer([work]) == pays
 
 
-def test_auto_sends_only_long_jobs_on_large_matrices(cupy, monkeypatch):
-    monkeypatch.setattr(dispatch, "_GPU_SECONDS", 1e-9)
-    assert bp.pca(G(30, 9)).backend == "cpu"
-    monkeypatch.setattr(dispatch, "_GPU_ORDER", 9)
-    assert bp.pca(G(30, 9)).backend == "cuda"
-    cupy.cuda.is_available = lambda: False
-    assert bp.pca(G(30, 9)).backend == "cpu"
+@pytest.mark.usefixtures("cost_model")
+def test_auto_counts_the_start_of_cuda_and_needs_a_gpu(monkeypatch):
+    monkeypatch.delitem(sys.modules, "batchpca.backends.cuda.engine")
+    assert not costs.repays_transfer([job(10_000, 128, 64, 64)])
+    assert costs.repays_transfer([job(10_000_000, 128, 64, 64)])
+    monkeypatch.setitem(sys.modules, "cupy", None)
+    assert not costs.repays_transfer([job(10_000_000, 128, 64, 64)])
+
+
+def test_auto_follows_the_cost_model(stand_in, monkeypatch):
+    assert bp.pca(G(30, 3)).backend == "cpu"
+    monkeypatch.setattr(dispatch, "repays_transfer", lambda jobs: True)
+    result = bp.pca(G(30, 3))
+    assert (result.backend, type(result.components)) == ("cuda", np.ndarray)
 
 
 def test_the_argument_overrides_the_environment(cupy, monkeypatch):
@@ -145,28 +153,48 @@ def test_the_argument_overrides_the_environment(cupy, monkeypatch):
         bp.quality_metrics([2, 1])
 
 
+def raiser(error):
+    def fail(*args):
+        raise error
+
+    return fail
+
+
 @pytest.mark.parametrize(
-    ("missing", "message"),
+    ("fault", "message"),
     [
-        ("cupy", "cupy is not installed.*cuda13"),
-        ("numba_cuda", "numba-cuda is not installed"),
-        ("device", "finds no CUDA device"),
+        ("cupy", "cupy is not installed.*cuda13.*cuda12"),
+        ("numba_cuda", r"numba-cuda is not installed.*\[cuda13\]"),
+        ("import", "fails to load, as it does when built for another CUDA.*libcudart"),
+        ("driver", "finds no NVIDIA driver"),
+        ("old driver", r"built for a newer CUDA than the driver's 12.4.*\[cuda12\]"),
+        ("device", "finds no CUDA device.*CUDA_VISIBLE_DEVICES"),
+        ("toolkit", r"built for CUDA 13, whose libraries it cannot load.*\[cuda13\]"),
     ],
 )
 def test_without_a_gpu_the_error_and_the_config_say_why(
-    cupy, monkeypatch, capsys, missing, message
+    stand_in, monkeypatch, capsys, fault, message
 ):
-    if missing == "device":
-        cupy.cuda.is_available = lambda: False
+    runtime = stand_in.cuda.runtime
+    if fault == "import":
+        failing = SimpleNamespace(import_module=raiser(ImportError("libcudart.so.13")))
+        monkeypatch.setattr(availability, "importlib", failing)
+    elif fault == "toolkit":
+        stand_in.cuda.nvrtc.getVersion = raiser(RuntimeError("libnvrtc.so.13"))
+    elif fault in ("driver", "old driver", "device"):
+        runtime.driverGetVersion = lambda: {"driver": 0, "old driver": 12040, "device": 13000}[
+            fault
+        ]
+        runtime.getDeviceCount = raiser(runtime.CUDARuntimeError(100 if fault == "device" else 35))
     else:
-        monkeypatch.setitem(sys.modules, missing, None)
+        monkeypatch.setitem(sys.modules, fault, None)
     with pytest.raises(RuntimeError, match=message):
         bp.pca(G(9, 3), backend="cuda")
     bp.show_config()
-    assert cuda.problem() in capsys.readouterr().out
+    assert availability.problem() in capsys.readouterr().out
 
 
-def test_the_config_names_the_device_and_the_threads(cupy, capsys):
+def test_the_config_names_the_device_and_the_threads(stand_in, capsys):
     bp.set_num_threads(3)
     bp.show_config()
     text = capsys.readouterr().out
@@ -174,19 +202,14 @@ def test_the_config_names_the_device_and_the_threads(cupy, capsys):
     assert "3 (set_num_threads)" in text
 
 
-def test_a_foreign_device_array_is_viewed_on_its_own_device(cupy):
-    table, pointers = G(9, 3), []
-    cupy.cuda.device.from_pointer = lambda pointer: pointers.append(pointer) or nullcontext()
-    foreign = SimpleNamespace(host=table, __cuda_array_interface__=table.__array_interface__)
-    assert_allclose(bp.spectrum(foreign).get(), reference.spectrum(table))
-    assert pointers == [table.ctypes.data]
-
-
-def test_rows_on_another_gpu_are_refused(cupy):
-    result, rows = bp.pca(cupy.asarray(G(9, 3))), cupy.asarray(G(2, 3))
-    rows.device = nullcontext()
+def test_work_and_results_stay_on_the_input_s_gpu(stand_in):
+    with stand_in.cuda.Device(1):
+        tables = stand_in.asarray(G(2, 9, 3))
+    result = bp.pca(tables, 2)
+    for array in (result.components, result.valid, result[0].mean, result.transform(tables)):
+        assert array.device.id == 1
     with pytest.raises(ValueError, match="another GPU"):
-        result.transform(rows)
+        result.transform(stand_in.asarray(G(2, 3)))
 
 
 def test_a_device_index_is_checked_on_the_host(cupy):
@@ -194,11 +217,3 @@ def test_a_device_index_is_checked_on_the_host(cupy):
     assert result[cupy.asarray([0, 4])].shape == (2,)
     with pytest.raises(IndexError):
         result[cupy.asarray([0, 7])]
-
-
-def test_large_matrices_reach_cusolver_one_at_a_time(cupy, monkeypatch):
-    monkeypatch.setattr(cuda, "_LARGEST_BATCHED_ORDER", 3)
-    eigh, shapes, tables = cupy.linalg.eigh, [], G(2, 9, 4)
-    cupy.linalg.eigh = lambda matrix: shapes.append(matrix.shape) or eigh(matrix)
-    reference.assert_pca(bp.pca(tables, 2, backend="cuda")[1], tables[1], 2)
-    assert shapes == [(4, 4)] * 2

@@ -1,51 +1,71 @@
-"""What the real CuPy and numba-cuda can confirm without a GPU."""
+"""What the real CuPy, numba-cuda and ptxas can confirm without a GPU."""
 
 import importlib.metadata
+import json
 import os
+import re
+from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
 
 import pytest
 
+from conftest import ROOT
+
 _INSTALLED = {distribution.name for distribution in importlib.metadata.distributions()}
+_IS_REQUIRED = bool(os.environ.get("REQUIRE_CUDA_PACKAGES"))
 pytestmark = pytest.mark.skipif(
-    "numba-cuda" not in _INSTALLED and not os.environ.get("REQUIRE_CUDA_PACKAGES"),
-    reason="needs CuPy and numba-cuda (see .ci/run), but no GPU",
+    not {"numba-cuda", "nvidia-cuda-nvcc"} <= _INSTALLED and not _IS_REQUIRED,
+    reason="needs CuPy, numba-cuda and ptxas (see .ci/run), but no GPU",
 )
 
-COMPILE = """
-import types, numpy
-from batchpca_kernels.cuda import metrics
-from numba import cuda, types as t
-import numba.cuda.dispatcher
-
-assert numpy.lib.NumpyVersion(numpy.__version__) < "2.5.0" or not hasattr(numpy, "row_stack")
-capability = {capability}
-device = types.SimpleNamespace(compute_capability=capability)
-numba.cuda.dispatcher.get_current_device = lambda: device
-table, counts = t.float64[:, ::1], t.int64[::1]
-signature = (
-    table, counts, counts, t.float64[::1], t.int64, t.float64, t.UniTuple(t.float64, 3), t.boolean,
-    *[table] * 7, t.int8[::1],
-)
-print(cuda.compile_ptx(metrics.reduce.py_func, signature, cc=capability)[0])
-"""
+# A table's mean is kept in float64, and so are the sums that merge a long table's segments.
+ASKED_FOR_FLOAT64 = {"scatter": 3, "merge": 200}
 
 NAMES = """
-import cupy, fake_cupy
-owners = [
-    (cupy, fake_cupy.FUNCTIONS), (cupy.linalg, fake_cupy.LINALG), (cupy.ndarray, fake_cupy.METHODS),
-    (cupy.cuda.runtime, ["memGetInfo", "getDeviceCount", "getDeviceProperties"]),
-    (cupy.cuda.runtime, ["driverGetVersion"]),
-    (cupy.cuda.MemoryPool, ["free_bytes"]), (cupy.cuda.device, ["from_pointer"]),
-]
-print([name for owner, names in owners for name in names if not hasattr(owner, name)])
+import cupy, cupyx, fake_cupy, pytest, sys, types
+real = {"cupy": cupy, "cupyx": cupyx}
+fake = fake_cupy.install(pytest.MonkeyPatch())
+
+def missing(ours, theirs):
+    for name, value in vars(ours).items():
+        if name.startswith("_") or name == "card":
+            continue
+        if not hasattr(theirs, name):
+            yield name
+        elif type(value) is types.SimpleNamespace:
+            yield from missing(value, getattr(theirs, name))
+
+print([
+    *missing(fake, cupy), *missing(sys.modules["cupyx"], cupyx),
+    *missing(fake.ndarray, cupy.ndarray), *missing(fake.cuda.Stream, cupy.cuda.Stream),
+    *missing(fake_cupy.Pool, cupy.cuda.MemoryPool),
+])
 """
 
 
-@pytest.mark.parametrize("capability", [(7, 5), (9, 0)])
-def test_the_kernel_compiles(run_python, capability):
-    ptx = run_python("-c", COMPILE.format(capability=capability))
-    assert ".target sm_{}{}".format(*capability) in ptx
-    assert ".entry" in ptx
+def test_every_kernel_compiles_without_spills_or_stray_float64(run_python):
+    script, parts = Path(__file__).with_name("compile_kernels.py"), min(4, os.cpu_count())
+    with ThreadPoolExecutor(parts) as pool:
+        lines = "".join(pool.map(lambda part: run_python(script, part, parts), range(parts)))
+    reports = list(map(json.loads, lines.splitlines()))
+    sources = "".join(map(Path.read_text, (ROOT / "kernels/batchpca_kernels/cuda").glob("*.py")))
+    defined = set(re.findall(r"@kernel\(.*\)\s+def _?(\w+)", sources))
+    for card in ("sm_75", "sm_90"):
+        assert {r["kernel"].split("-")[0] for r in reports if r["card"] == card} == defined
+    assert [r for r in reports if r["spilled_bytes"]] == []
+    singles = [r for r in reports if r["arithmetic"] == "float32"]
+    assert {r["kernel"].split("-")[0] for r in singles} == defined - {"orthonormalise"}
+    assert [
+        r for r in singles if r["float64_operations"] > ASKED_FOR_FLOAT64.get(r["kernel"], 0)
+    ] == []
+    # Only the eigenvalues and their order may be in memory; a matrix there would be far slower.
+    assert max(r["stack_bytes"] for r in reports) <= 2 * 6 * 8
+
+
+@pytest.mark.skipif(not _IS_REQUIRED, reason="only CI is held to a version")
+def test_numpy_is_one_that_numba_cuda_needs_help_with(run_python):
+    code = "import numpy, batchpca_kernels.cuda.runtime; print(hasattr(numpy, 'row_stack'))"
+    assert run_python("-c", code) == "False\n"
 
 
 def test_cupy_has_all_that_the_stand_in_offers(run_python):

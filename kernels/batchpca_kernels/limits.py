@@ -5,6 +5,9 @@ EPSILON = 2.0**-52
 # Sums of squares in this range have neither overflowed nor lost digits to underflow.
 SAFE_SMALLEST = 1e-280
 SAFE_LARGEST = 1e280
+# The same for float64 and for float32.
+SAFE_SMALLESTS = (SAFE_SMALLEST, 1e-28)
+SAFE_LARGESTS = (SAFE_LARGEST, 1e30)
 
 # A matrix is "graded" when its non-zero variances span more than this. A plain solve
 # may then lose the small eigenvalues.
@@ -12,3 +15,7 @@ GRADED_SPREAD = 1e4
 
 # An error of a few EPSILON x e1 is under 1e-8 of any eigenvalue above this share of e1.
 RESOLVED_SHARE = 1e-6
+
+# Moments and a solve in float32 are off by about 1e-6 x e1 at worst, which is well under 1e-3 of
+# any variance above this share of e1.
+FLOAT32_RESOLVED_SHARE = 4e-3

@@ -20,14 +20,14 @@ UNCHECKED = Bounds(math.inf, 0.0, math.inf)
 
 
 class Cut(NamedTuple):
-    """Where to cut spectra. Each array has one entry for each item, or one for all."""
+    """Where to cut spectra. Each host array has one entry for each item, or one for all."""
 
     kept: Any
     """int64: how many components to keep; with a fraction, the most to keep."""
     n_features: Any
     """int64."""
     unlisted: Any
-    """float64: the variance that a spectrum cut short leaves out."""
+    """float64: the variance that a spectrum cut short leaves out. It may be on the device."""
     width: int
     """The largest `kept` of the whole batch."""
     fraction: float

@@ -1,6 +1,5 @@
 """The arrays that callers pass in: where they live, and their items."""
 
-import contextlib
 import math
 import sys
 from collections.abc import Iterator
@@ -10,6 +9,8 @@ from typing import Any, TypeAlias
 
 import numpy as np
 
+from batchpca import foreign
+
 Array: TypeAlias = Any
 """A NumPy or CuPy array."""
 Namespace: TypeAlias = ModuleType
@@ -17,7 +18,6 @@ Namespace: TypeAlias = ModuleType
 Items: TypeAlias = Any
 """Some of a batch's items, as a slice or a host array of places in its flattened shape."""
 
-_ANYWHERE = contextlib.nullcontext()
 _HOST_TYPES = (np.ndarray, np.generic)
 _SIZE_CLASSES_PER_DOUBLING = 3
 
@@ -33,18 +33,22 @@ def move(array: Array, xp: Namespace) -> Array:
     return xp.asarray(array)
 
 
-def on_device_of(array: Array) -> contextlib.AbstractContextManager[Any]:
-    return _ANYWHERE if namespace(array) is np else array.device
+def perhaps(condition: Array) -> bool:
+    """Whether `condition` may hold anywhere. On a device, asking would make the host wait."""
+    return not isinstance(condition, _HOST_TYPES) or bool(np.count_nonzero(condition))
+
+
+def put(array: Array, value: Any, condition: Array) -> None:
+    """Assign where `condition` holds. CuPy waits for the device to index by a mask."""
+    namespace(array).copyto(array, value, where=condition)
 
 
 def as_real_array(value: Any, name: str) -> Array:
     """Return `value` as an array of real numbers, without a copy where it is one."""
     if type(value) is np.ndarray:
         array = value
-    elif hasattr(value, "__cuda_array_interface__"):
-        from batchpca.backends.cuda import as_cupy_array
-
-        array = as_cupy_array(value)
+    elif foreign.is_on_device(value):
+        array = foreign.as_cupy_array(value, name)
     elif hasattr(value, "toarray"):
         raise TypeError(f"{name} is a sparse matrix; pass a dense array, such as {name}.toarray().")
     elif _has_masked_entries(value):
@@ -144,6 +148,15 @@ def pad(arrays: list[Array], length: int, dtype: Any, repeat_first: bool = False
     shape = (len(arrays), length, *arrays[0].shape[1:])
     if min(map(len, arrays)) == length:
         return xp.concatenate(arrays).astype(dtype, copy=False).reshape(shape)
+    if xp is not np:
+        # On a device, a copy for each array would take a launch each.
+        lengths = move(np.fromiter(map(len, arrays), np.int64), xp)[:, None]
+        present = xp.arange(length) < lengths
+        places = lengths.cumsum(axis=0) - lengths + xp.arange(length) * present
+        filler = xp.zeros((1, *shape[2:]), dtype)
+        if not repeat_first:
+            places = xp.where(present, places, -1)
+        return xp.concatenate([*arrays, filler]).astype(dtype, copy=False)[places]
     padded = xp.empty(shape, dtype)
     for target, array in zip(padded, arrays, strict=True):
         target[: len(array)] = array

@@ -4,8 +4,9 @@ import platform
 
 import numpy as np
 
+from batchpca import availability
 from batchpca._version import __version__
-from batchpca.backends import cpu, cuda, threads
+from batchpca.backends import cpu, threads
 from batchpca.backends.dispatch import requested_backend
 
 _KERNEL_POLICIES = {
@@ -14,7 +15,7 @@ _KERNEL_POLICIES = {
     "never": "never (BATCHPCA_KERNELS)",
 }
 _BACKEND_POLICIES = {
-    "auto": "auto: device arrays on their GPU, all but the largest host jobs on the CPU",
+    "auto": "auto: device arrays on their GPU, host arrays where they should be faster",
     "cpu": "cpu (BATCHPCA_BACKEND)",
     "cuda": "cuda (BATCHPCA_BACKEND)",
 }
@@ -48,12 +49,12 @@ def show_config() -> None:
 
 
 def _describe_cuda() -> str:
-    if reason := cuda.problem():
+    if reason := availability.problem():
         return f"not available: {reason}"
-    cupy = cuda.require_cupy()
+    cupy = availability.require_cupy()
     runtime = cupy.cuda.runtime
     names = [
         runtime.getDeviceProperties(i)["name"].decode() for i in range(runtime.getDeviceCount())
     ]
-    major, minor = divmod(runtime.driverGetVersion() // 10, 100)
-    return f"{', '.join(names)}; CuPy {cupy.__version__}, driver for CUDA {major}.{minor}"
+    driver = availability.version_text(runtime.driverGetVersion())
+    return f"{', '.join(names)}; CuPy {cupy.__version__}, driver for CUDA {driver}"

@@ -7,7 +7,7 @@ import numpy as np
 
 from batchpca import summary
 from batchpca.arguments import check_count, check_flag, raises_on_invalid
-from batchpca.arrays import Array, Items, move, namespace, on_device_of, per_item
+from batchpca.arrays import Array, Items, move, namespace, per_item, perhaps, put
 from batchpca.backends.dispatch import choose_backend
 from batchpca.backends.protocol import Engine, Job
 from batchpca.batches import as_batch
@@ -15,10 +15,11 @@ from batchpca.batches.stack import TableStack
 from batchpca.numerics.moments import Options, Tile
 from batchpca.numerics.solving import Eigenpairs, solve_any
 from batchpca.outputs import Fields, Outputs, Window
+from batchpca.passes import run_passes
 from batchpca.precision import FLOAT32, FLOAT64, choose_precision
 from batchpca.results import PCAResult, assemble_pca
 from batchpca.selection import Selection, check_available, select
-from batchpca.status import Status, mark, raise_if_invalid
+from batchpca.status import Status, mark
 
 
 def spectrum(
@@ -48,11 +49,12 @@ def spectrum(
     raises = raises_on_invalid(on_invalid)
     problem = _Problem(data, center, standardize, ddof, dtype, backend)
     batch = problem.batch
-    with on_device_of(batch.sample):
-        arrays = problem.run(None, False, keep_spectrum=True)
+    with batch.origin.working():
+        outputs = problem.run(None, False, keep_spectrum=True)
         if raises:
-            raise_if_invalid(arrays["status"], batch.shape)
-    return arrays["eigenvalues"].reshape(*batch.shape, batch.n_features)
+            outputs.raise_if_invalid(batch.shape)
+        values = outputs.arrays["eigenvalues"].reshape(*batch.shape, batch.n_features)
+        return batch.origin.export(values)
 
 
 def pca(
@@ -89,7 +91,7 @@ def pca(
     on_invalid : {"raise", "nan"}
         Whether an invalid item raises `InvalidInputError`, or is NaN with a `status`.
     backend : {"auto", "cpu", "cuda"}
-        "auto" runs device arrays on their GPU, and all but very large host jobs on the CPU.
+        "auto" runs device arrays on their GPU, and host arrays where they should be faster.
 
     Examples
     --------
@@ -114,13 +116,13 @@ def pca(
         check_available(selection, problem.n_features, "the number of features")
     keep_spectrum |= not selection.is_fixed
 
-    def run(selection: Selection, in_full: bool) -> Window:
+    def run(selection: Selection, in_full: bool) -> Outputs:
         return problem.run(selection, in_full, keep_spectrum and in_full)
 
-    with on_device_of(batch.sample):
-        arrays = summary.run_selected(run, selection, batch.shape, 8 * selection.width * p, raises)
+    with batch.origin.working():
+        outputs = summary.run_selected(run, selection, batch.shape, 8 * selection.width * p, raises)
         return assemble_pca(
-            arrays, batch, problem.options.standardize, problem.precision, problem.backend_used
+            outputs, batch, problem.options.standardize, problem.precision, problem.backend_used
         )
 
 
@@ -142,7 +144,7 @@ class _Problem:
         self._backend = backend
         self.backend_used = ""
 
-    def run(self, selection: Selection | None, in_full: bool, keep_spectrum: bool) -> Window:
+    def run(self, selection: Selection | None, in_full: bool, keep_spectrum: bool) -> Outputs:
         """Solve every item. A `selection` adds its counts, and `in_full` all that `pca` returns."""
         batch, p, dtype = self.batch, self.batch.n_features, self.precision.dtype
         width = selection.width if selection and in_full else 0
@@ -160,65 +162,49 @@ class _Problem:
             )
         outputs = Outputs(namespace(batch.sample), math.prod(batch.shape), fields)
         kind: Any = "tables" if batch.has_rows else "matrices"
+        reported = p if keep_spectrum or not selection else selection.width
+        reported *= not (selection and selection.fraction)
         jobs = [
-            Job(kind, part, batch.dtype, self.precision, p, width, selection is not None)
+            Job(kind, part, batch.dtype, self.precision, p, width, selection is not None, reported)
             for part in batch.parts(self.options.center)
         ]
         backend = choose_backend(self._backend, batch.sample, jobs)
         self.backend_used = backend.name
-        for job in jobs:
-            self._run_job(job, backend.engine(job), selection, outputs)
-        return outputs.arrays
 
-    def _run_job(
-        self, job: Job, engine: Engine, selection: Selection | None, outputs: Outputs
-    ) -> None:
-        xp, part = engine.xp, job.part
-
-        def work(span: slice) -> None:
-            items, count = part.items(span), span.stop - span.start
-            window = outputs.open(items, count, xp)
+        def fill(job: Job, engine: Engine, data: Array, items: Items, window: Window) -> None:
             counts = self._count_rows(items, selection, window["status"])
             if job.order:
-                tile = Tile(move(part.read(span), xp), counts, part.is_padded)
-                values, suspect = self._solve(tile, engine, window)
+                values = self._solve(job, engine, Tile(data, counts, job.part.is_padded), window)
                 if selection:
-                    cut = summary.cut_for(selection, job.width, self.n_features, items, xp)
-                    engine.reduce(values, cut, None, summary.metrics_in(window), suspect)
-                    if cut.fraction or len(selection.kept) > 1:
-                        kept = window["found"] if cut.fraction else cut.kept[:, None]
-                        _zero_unkept(window["components"], kept)
-                if job.precision.dtype == FLOAT32:
-                    window["rounded_components"][...] = window["components"]
-            outputs.close(items, window, xp)
+                    self._summarise(job, engine, values, selection, items, window)
 
-        engine.for_each_tile(work)
+        run_passes(backend, jobs, outputs, fill)
+        return outputs
 
     def _count_rows(self, items: Items, selection: Selection | None, status: Array) -> Array | None:
         """Return the tables' numbers of rows, and mark those that have too few."""
         if self.n_rows is None:
             return None
-        xp, counts = namespace(status), per_item(self.n_rows, items)
+        counts = per_item(self.n_rows, items)
         fewest = max(self.options.ddof, self.options.center) + 1
         if len(self.n_rows) > 1 or counts[0] < max(fewest, self.batch.n_features):
             too_few = counts < fewest
             if selection:
                 too_few = too_few | (counts < per_item(selection.kept, items))
-            mark(status, move(too_few, xp), Status.TOO_FEW_ROWS)
-        return move(counts.astype(np.float64), xp)
+            if too_few.any():
+                mark(status, move(too_few, namespace(status)), Status.TOO_FEW_ROWS)
+        return counts.astype(np.float64)
 
-    def _solve(self, tile: Tile, engine: Engine, window: Window) -> tuple[Array, Array]:
-        """Fill the window's eigenpairs and statuses; return float64 spectra, and spare flags."""
-        xp, status, stored = engine.xp, window["status"], window["eigenvalues"]
+    def _solve(self, job: Job, engine: Engine, tile: Tile, window: Window) -> Array:
+        """Fill the window's eigenpairs and statuses, and return float64 spectra."""
+        status, stored = window["status"], window["eigenvalues"]
         is_direct = stored.size and stored.dtype == FLOAT64
-        values = stored if is_direct else xp.empty((len(status), self.batch.n_features))
+        values = stored if is_direct else engine.xp.empty((len(status), self.batch.n_features))
         out = Eigenpairs(values, window["components"], window["mean"], window["deviations"])
-        suspect = xp.zeros(len(status), np.int8)
-        engine.solve(tile, self.options, out, suspect)
-        if xp.count_nonzero(suspect):
-            places = xp.flatnonzero((suspect > 0) & (status == 0))
-            if len(places):
-                solve_any(tile, self.options, self.precision, engine.linalg, out, places, status)
+        if job.is_second_pass:
+            solve_any(tile.located(), self.options, self.precision, engine.linalg, out, status)
+        else:
+            engine.solve(tile, self.options, out, status)
         if self.precision.dtype == FLOAT32:
             if self.batch.dtype != FLOAT32:
                 _mark_beyond_float32(out.mean, status, 0.0)
@@ -226,18 +212,36 @@ class _Problem:
                 _mark_beyond_float32(out.deviations, status, float(np.finfo(np.float32).tiny))
             if stored.size:
                 stored[...] = values
-        return values, suspect
+        return values
+
+    def _summarise(
+        self,
+        job: Job,
+        engine: Engine,
+        values: Array,
+        selection: Selection,
+        items: Items,
+        window: Window,
+    ) -> None:
+        cut = summary.cut_for(selection, job.width, self.n_features, items)
+        status = window["status"]
+        flags = status.copy() if job.is_second_pass else status
+        engine.reduce(values, cut, None, summary.metrics_in(window), flags)
+        if cut.fraction or len(selection.kept) > 1:
+            kept = window["found"] if cut.fraction else move(cut.kept, engine.xp)[:, None]
+            _zero_unkept(window["components"], kept)
+        if job.precision.dtype == FLOAT32:
+            window["rounded_components"][...] = window["components"]
 
 
 def _zero_unkept(components: Array, kept: Array) -> None:
     if components.size:
-        xp = namespace(components)
-        unkept = xp.arange(components.shape[1]) >= kept
-        components[xp.broadcast_to(unkept, components.shape[:2])] = 0
+        unkept = namespace(components).arange(components.shape[1]) >= kept
+        put(components, 0, unkept[:, :, None])
 
 
 def _mark_beyond_float32(numbers: Array, status: Array, smallest: float) -> None:
     sizes = abs(numbers)
     lost = (sizes > float(np.finfo(np.float32).max)) | ((sizes < smallest) & (sizes > 0))
-    if lost.any():
+    if lost.size and perhaps(lost):
         mark(status, lost.any(axis=1), Status.OUT_OF_RANGE)

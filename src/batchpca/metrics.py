@@ -7,13 +7,12 @@ import numpy as np
 
 from batchpca import summary
 from batchpca.arguments import raises_on_invalid
-from batchpca.arrays import Array, namespace, on_device_of
-from batchpca.outputs import Window
+from batchpca.arrays import Array, namespace
+from batchpca.outputs import Outputs, Window
 from batchpca.precision import choose_precision
 from batchpca.results import QualityCurve, QualityMetrics, assemble_curve, assemble_metrics
 from batchpca.selection import Selection, check_available, select
 from batchpca.spectra import Measure, Spectra
-from batchpca.status import raise_if_invalid
 
 
 def quality_metrics(
@@ -57,12 +56,12 @@ def quality_metrics(
     )
     check_available(selection, spectra.lengths, "the number of eigenvalues")
 
-    def run(selection: Selection, in_full: bool) -> Window:
+    def run(selection: Selection, in_full: bool) -> Outputs:
         return spectra.run(selection, summary.QUALITY if in_full else ())
 
-    with on_device_of(spectra.sample):
-        arrays = summary.run_selected(run, selection, spectra.shape, 48 * length, raises)
-        return assemble_metrics(arrays, spectra.shape, spectra.backend_used)
+    with spectra.origin.working():
+        outputs = summary.run_selected(run, selection, spectra.shape, 48 * length, raises)
+        return assemble_metrics(outputs.arrays, spectra.shape, spectra.backend_used, spectra.origin)
 
 
 def quality_curve(
@@ -85,8 +84,9 @@ def quality_curve(
     array([2., 1., 0.])
     """
     spectra = Spectra(eigenvalues, n_features, total_variance, dtype, backend)
-    arrays = _keeping_all(spectra, ("cumulative", "noise_curve"), None, on_invalid)
-    return assemble_curve(arrays, spectra.shape, spectra.backend_used)
+    with spectra.origin.working():
+        arrays = _keeping_all(spectra, ("cumulative", "noise_curve"), None, on_invalid)
+        return assemble_curve(arrays, spectra.shape, spectra.backend_used, spectra.origin)
 
 
 def effective_rank(
@@ -137,17 +137,16 @@ def _measured(
     # A measure is at most p, so float32 holds it even where it could not hold the total variance.
     spectra = Spectra(eigenvalues, None, None, np.float64, backend)
     dtype = choose_precision(spectra.dtype, dtype).dtype
-    values = _keeping_all(spectra, (), measure, on_invalid)["measure"]
-    with on_device_of(values):
-        return values.astype(dtype, copy=False).reshape(spectra.shape)[()]
+    with spectra.origin.working():
+        values = _keeping_all(spectra, (), measure, on_invalid)["measure"]
+        return spectra.origin.export(values.astype(dtype, copy=False).reshape(spectra.shape)[()])
 
 
 def _keeping_all(
     spectra: Spectra, wanted: Collection[str], measure: Measure | None, on_invalid: str
 ) -> Window:
     raises = raises_on_invalid(on_invalid)
-    with on_device_of(spectra.sample):
-        arrays = spectra.run(Selection(spectra.lengths), wanted, measure)
-        if raises:
-            raise_if_invalid(arrays["status"], spectra.shape)
-    return arrays
+    outputs = spectra.run(Selection(spectra.lengths), wanted, measure)
+    if raises:
+        outputs.raise_if_invalid(spectra.shape)
+    return outputs.arrays

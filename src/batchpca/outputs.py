@@ -2,11 +2,15 @@
 
 import functools
 import math
-from typing import Any, TypeAlias
+from typing import TYPE_CHECKING, Any, TypeAlias
 
 import numpy as np
 
-from batchpca.arrays import Array, Items, Namespace, move, namespace
+from batchpca.arrays import Array, Items, Namespace, move, put
+from batchpca.status import invalid_input
+
+if TYPE_CHECKING:
+    from batchpca.backends.protocol import Engine
 
 _HUGE_PAGE = 2**21
 _FEW_ITEMS = 64
@@ -31,12 +35,11 @@ def allocate(xp: Namespace, shape: tuple[int, ...], dtype: np.dtype[Any]) -> Arr
 
 def blank_invalid(window: Window) -> None:
     """Set the numbers of the items that have a status to NaN, and their counts to zero."""
-    xp = namespace(window["status"])
-    if xp.count_nonzero(window["status"]):
-        invalid = xp.flatnonzero(window["status"])
-        for name, array in window.items():
-            if name != "status" and array.size:
-                array[invalid] = np.nan if array.dtype.kind == "f" else 0
+    invalid = window["status"] != 0
+    for name, array in window.items():
+        if name != "status" and array.size:
+            blank = np.nan if array.dtype.kind == "f" else 0
+            put(array, blank, invalid.reshape(-1, *[1] * (array.ndim - 1)))
 
 
 class Outputs:
@@ -46,6 +49,7 @@ class Outputs:
         self._home = home
         self._fields = fields
         self.arrays = self._allocate(home, count)
+        self.has_invalid = False
 
     def _allocate(self, xp: Namespace, count: int) -> Window:
         empty = xp.empty if count < _FEW_ITEMS else functools.partial(allocate, xp)
@@ -66,11 +70,17 @@ class Outputs:
             return self.arrays
         return {name: array[items] for name, array in self.arrays.items()}
 
-    def close(self, items: Items, window: Window, xp: Namespace) -> None:
-        """Blank the invalid items of `window`, and store it."""
-        blank_invalid(window)
-        if not self._is_direct(items, xp):
+    def close(self, items: Items, window: Window, engine: "Engine") -> None:
+        """Store `window`, at the latest when the engine has run all its tiles."""
+
+        def store(arrays: Window) -> None:
             places = items if isinstance(items, slice) else move(items, self._home)
-            for name, array in window.items():
-                if array.size:
-                    self.arrays[name][places] = move(array, self._home)
+            for name, array in arrays.items():
+                self.arrays[name][places] = move(array, self._home)
+
+        if not self._is_direct(items, engine.xp):
+            engine.deliver({name: array for name, array in window.items() if array.size}, store)
+
+    def raise_if_invalid(self, shape: tuple[int, ...]) -> None:
+        if self.has_invalid:
+            raise invalid_input(self.arrays["status"], shape)

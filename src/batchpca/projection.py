@@ -13,7 +13,6 @@ from batchpca.arrays import (
     is_list_of,
     move,
     namespace,
-    on_device_of,
     per_item,
     spread,
 )
@@ -22,7 +21,8 @@ from batchpca.backends.protocol import Engine, Job
 from batchpca.batches.base import Batch, Part
 from batchpca.batches.table_list import TableList
 from batchpca.numerics.model import Fit
-from batchpca.numerics.moments import difference, has_hidden_digits
+from batchpca.numerics.moments import difference, may_hide_digits
+from batchpca.origin import origin_of
 from batchpca.outputs import allocate
 from batchpca.precision import choose_precision, natural_dtype
 from batchpca_kernels.records import Model, Operation
@@ -64,7 +64,8 @@ class Projection:
         located = components if namespace(sample) is np else sample
         if namespace(components) is not np and located.device != components.device:
             raise ValueError(f"{self._name} is on another GPU than the result; move it there.")
-        with on_device_of(located):
+        origin = origin_of(data[0] if tables else data, sample)
+        with origin.working():
             result, pieces = (
                 self._plan_list(tables, dtype) if tables else self._plan_array(sample, dtype)
             )
@@ -72,11 +73,14 @@ class Projection:
                 Job("rows", piece.part, input_dtype, precision, self._p, self._k)
                 for piece in pieces
             ]
-            backend = backend_of(located, jobs)
+            backend = backend_of(located, sample, jobs)
             for piece, job in zip(pieces, jobs, strict=True):
                 if piece.out.size:
                     self._run(piece, backend.engine(job))
-        return result if isinstance(result, list) else result[()]
+            origin.finish_reading()
+            if isinstance(result, list):
+                return list(map(origin.export, result))
+            return origin.export(result[()])
 
     def _check_columns(self, rows: Array) -> None:
         expected, unit = (
@@ -96,7 +100,7 @@ class Projection:
             target = piece.out[span]
             window = target if xp is home else xp.empty(target.shape, target.dtype)
             rows = move(piece.part.read(span), xp)
-            if self._operation != Operation.ROWS and has_hidden_digits(rows[:, 0]):
+            if self._operation != Operation.ROWS and may_hide_digits(rows[:, 0]):
                 # Count from a nearby number that float64 holds, before any digit is lost.
                 first = rows[:, :1]
                 origin = (
@@ -108,7 +112,7 @@ class Projection:
                 model = model._replace(mean=model.mean - origin[:, 0].astype(float))
             engine.project(rows, model, self._operation, window)
             if window is not target:
-                target[...] = move(window, home)
+                engine.deliver({"out": window}, lambda arrays: np.copyto(target, arrays["out"]))
 
         engine.for_each_tile(work)
 

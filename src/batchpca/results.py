@@ -9,10 +9,12 @@ from typing import Any, ClassVar, Self
 import numpy as np
 
 from batchpca.arguments import check_flag
-from batchpca.arrays import Array, move, namespace, on_device_of, spread
+from batchpca.arrays import Array, move, namespace, spread
 from batchpca.batches.base import Batch
+from batchpca.foreign import as_cupy_array, is_on_device
 from batchpca.numerics.model import Fit, model_for, relative_round_off, scales
-from batchpca.outputs import Window
+from batchpca.origin import Origin, origin_of
+from batchpca.outputs import Outputs, Window
 from batchpca.precision import Precision
 from batchpca.projection import Projection
 from batchpca_kernels.records import Operation
@@ -31,19 +33,31 @@ class _Result:
     backend: str
     """"cpu" or "cuda"."""
 
+    _native: dict[str, Any]
+    """The fields as NumPy or CuPy arrays, whatever kind the caller gets."""
+    _origin: Origin
+
     _PER_COMPONENT: ClassVar[tuple[str, ...]] = ()
 
-    def __init__(self, **fields: Any) -> None:
-        self.__setstate__(fields)
+    def __init__(self, origin: Origin, **fields: Any) -> None:
+        self.__setstate__((origin, fields))
 
-    def __setstate__(self, fields: dict[str, Any]) -> None:
-        vars(self).update(fields)
-        for value in fields.values():
-            if type(value) is np.ndarray:
-                value.setflags(write=False)
+    def __getstate__(self) -> tuple[Origin, dict[str, Any]]:
+        return self._origin, self._native
 
-    def _fields(self) -> dict[str, Any]:
-        return {field.name: getattr(self, field.name) for field in dataclasses.fields(self)}
+    def __setstate__(self, state: tuple[Origin, dict[str, Any]]) -> None:
+        origin, fields = state
+        vars(self).update(fields, _native=fields, _origin=origin)
+        if origin.device is None:
+            for value in fields.values():
+                if type(value) is np.ndarray:
+                    value.setflags(write=False)
+            return
+        # Unpickled arrays may be on another device, and a caller's stream may not last.
+        vars(self)["_origin"] = origin_of(None, fields["status"])._replace(kind=origin.kind)
+        for name, value in fields.items():
+            if hasattr(value, "shape") and not name.startswith("_"):
+                vars(self)[name] = origin.export(value)
 
     @property
     def shape(self) -> tuple[int, ...]:
@@ -53,8 +67,8 @@ class _Result:
     @property
     def valid(self) -> Array:
         """`(...)`: whether each item has a result."""
-        with on_device_of(self.status):
-            return self.status == 0
+        with self._origin.working():
+            return self._origin.export(self._native["status"] == 0)
 
     def __bool__(self) -> bool:
         return True
@@ -69,17 +83,18 @@ class _Result:
 
     def __getitem__(self, key: Any) -> Self:
         """Select items, as NumPy would from an array of the batch's shape."""
-        with on_device_of(self.status):
+        with self._origin.working():
             keys = key if isinstance(key, tuple) else (key,)
+            keys = tuple(as_cupy_array(k, "the index") if is_on_device(k) else k for k in keys)
             # This refuses a key beyond the batch axes, or out of range, where CuPy would wrap.
-            on_host = [k.get() if hasattr(k, "__cuda_array_interface__") else k for k in keys]
+            on_host = [k.get() if is_on_device(k) else k for k in keys]
             np.broadcast_to(False, self.shape)[tuple(on_host)]
-            fields = self._fields()
+            fields = dict(self._native)
             for name, value in fields.items():
                 if hasattr(value, "shape"):
                     fields[name] = value[(*keys, *[slice(None)] * (value.ndim - len(self.shape)))]
             if "n_components" in fields:
-                xp = namespace(self.status)
+                xp = namespace(self._native["status"])
                 counts = fields["n_components"] = xp.asarray(fields["n_components"])
                 if counts.size:
                     kept = (*[slice(None)] * counts.ndim, slice(int(counts.max())))
@@ -88,16 +103,16 @@ class _Result:
                         for name in self._PER_COMPONENT
                         if fields[name] is not None
                     }
-        return type(self)(**fields)
+            return type(self)(self._origin, **fields)
 
     def _describe(self) -> dict[str, str]:
         return {}
 
     def __repr__(self) -> str:
         parts = {"shape": str(self.shape)} if self.shape else {}
-        with on_device_of(self.status):
+        with self._origin.working():
             parts |= self._describe()
-            if invalid := int((self.status != 0).sum()):
+            if invalid := int((self._native["status"] != 0).sum()):
                 parts["invalid"] = str(invalid)
         parts["backend"] = repr(self.backend)
         return f"{type(self).__name__}({', '.join(map('='.join, parts.items()))})"
@@ -145,12 +160,14 @@ class QualityMetrics(_Result):
 
     def _describe(self) -> dict[str, str]:
         width = self.explained_variance.shape[-1]
-        fewest = int(self.n_components.min()) if math.prod(self.shape) else width
+        fewest = int(self._native["n_components"].min()) if math.prod(self.shape) else width
         parts = {"n_components": str(width) if fewest == width else f"{fewest}..{width}"}
         if not self.shape:
-            ratios = [f"{ratio:.4g}" for ratio in self.explained_variance_ratio[:5].tolist()]
+            ratios = [
+                f"{ratio:.4g}" for ratio in self._native["explained_variance_ratio"][:5].tolist()
+            ]
             parts["explained_variance_ratio"] = f"[{', '.join(ratios + ['...'] * (width > 5))}]"
-            parts["noise_variance"] = f"{float(self.noise_variance):.4g}"
+            parts["noise_variance"] = format(float(self._native["noise_variance"]), ".4g")
         return parts
 
 
@@ -188,27 +205,31 @@ class PCAResult(QualityMetrics):
     @functools.cached_property
     def mean(self) -> Array:
         """`(..., p)`: what is subtracted from each column."""
-        with on_device_of(self.status):
-            return _frozen(self._mean.astype(self.components.dtype, copy=False))
+        with self._origin.working():
+            return self._published(self._mean)
 
     @functools.cached_property
     def scale(self) -> Array:
         """`(..., p)`: what each column is then divided by."""
-        with on_device_of(self.status):
-            scale = scales(self._deviations, self._standardized)
-            return _frozen(scale.astype(self.components.dtype, copy=False))
+        with self._origin.working():
+            return self._published(scales(self._deviations, self._standardized))
+
+    def _published(self, numbers: Array) -> Array:
+        numbers = numbers.astype(self._native["components"].dtype, copy=False)
+        return self._origin.export(_frozen(numbers))
 
     def _describe(self) -> dict[str, str]:
         return {"n_features": str(self.components.shape[-1])} | super()._describe()
 
     def _apply(self, data: Any, operation: Operation, whiten: bool = False) -> Any:
+        native = self._native
         fit = Fit(
-            self.components if self._components is None else self._components,
+            native["components"] if self._components is None else self._components,
             self._mean,
             self._deviations,
-            self.explained_variance,
-            self.noise_variance,
-            self.n_components,
+            native["explained_variance"],
+            native["noise_variance"],
+            native["n_components"],
         )
         make_model = functools.partial(
             model_for,
@@ -217,7 +238,8 @@ class PCAResult(QualityMetrics):
             standardized=self._standardized,
             round_off=self._round_off,
         )
-        return Projection(fit, operation, make_model).apply(data)
+        with self._origin.working():
+            return Projection(fit, operation, make_model).apply(data)
 
     def transform(self, X: Any, whiten: bool = False) -> Array:
         """Return the scores of the rows, `(..., m, k)`.
@@ -265,12 +287,17 @@ def _metric_fields(arrays: Window, shape: tuple[int, ...], backend: str) -> dict
     }
 
 
-def assemble_metrics(arrays: Window, shape: tuple[int, ...], backend: str) -> QualityMetrics:
-    return QualityMetrics(**_metric_fields(arrays, shape, backend))
+def assemble_metrics(
+    arrays: Window, shape: tuple[int, ...], backend: str, origin: Origin
+) -> QualityMetrics:
+    return QualityMetrics(origin, **_metric_fields(arrays, shape, backend))
 
 
-def assemble_curve(arrays: Window, shape: tuple[int, ...], backend: str) -> QualityCurve:
+def assemble_curve(
+    arrays: Window, shape: tuple[int, ...], backend: str, origin: Origin
+) -> QualityCurve:
     return QualityCurve(
+        origin,
         status=_per_item(arrays["status"], shape),
         backend=backend,
         cumulative_ratio=_unflattened(arrays["cumulative"], shape),
@@ -279,18 +306,20 @@ def assemble_curve(arrays: Window, shape: tuple[int, ...], backend: str) -> Qual
 
 
 def assemble_pca(
-    arrays: Window, batch: Batch, standardized: bool, precision: Precision, backend: str
+    outputs: Outputs, batch: Batch, standardized: bool, precision: Precision, backend: str
 ) -> PCAResult:
+    arrays = outputs.arrays
     shape, status, deviations = batch.shape, arrays["status"], arrays["deviations"]
     xp = namespace(status)
     mean, n_samples = arrays["mean"], batch.n_samples
     if not mean.shape[1]:
-        zeros = xp.where(status == 0, 0.0, np.nan)[:, None] if status.any() else xp.zeros(1)
+        zeros = xp.where(status == 0, 0.0, np.nan)[:, None] if outputs.has_invalid else xp.zeros(1)
         mean = spread(zeros, deviations.shape)
     if n_samples is not None:
         n_samples = _per_item(spread(move(n_samples, xp), status.shape), shape)
     eigenvalues = arrays["eigenvalues"]
     return PCAResult(
+        batch.origin,
         **_metric_fields(arrays, shape, backend),
         components=_unflattened(arrays.get("rounded_components", arrays["components"]), shape),
         _components=_unflattened(arrays["components"], shape)

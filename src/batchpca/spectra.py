@@ -1,5 +1,6 @@
 """Eigenvalues that the caller has computed, and their way through a back end."""
 
+import functools
 import math
 from collections.abc import Callable, Collection
 from typing import Any
@@ -10,6 +11,7 @@ from batchpca import summary
 from batchpca.arguments import check_counts, check_per_item
 from batchpca.arrays import (
     Array,
+    Items,
     Stack,
     as_real_array,
     as_real_arrays,
@@ -23,7 +25,9 @@ from batchpca.backends.dispatch import choose_backend
 from batchpca.backends.protocol import Engine, Job
 from batchpca.batches.base import Part
 from batchpca.batches.table_list import padded_parts
+from batchpca.origin import origin_of
 from batchpca.outputs import Fields, Outputs, Window
+from batchpca.passes import run_passes
 from batchpca.precision import FLOAT32, choose_precision, natural_dtype
 from batchpca.selection import Selection
 from batchpca.status import Status, mark
@@ -45,6 +49,7 @@ class Spectra:
         if is_list_of(eigenvalues, 1):
             arrays = as_real_arrays(eigenvalues, "eigenvalues", 1, "a spectrum, (p,)")
             self.sample, self.dtype = arrays[0], common_dtype(arrays)
+            self.origin = origin_of(eigenvalues[0], self.sample)
             self.shape: tuple[int, ...] = (len(arrays),)
             self.lengths = np.fromiter(map(len, arrays), np.int64, len(arrays))
             if not self.lengths.all():
@@ -56,7 +61,7 @@ class Spectra:
                 raise ValueError(
                     f"eigenvalues has shape {array.shape}; it must be (..., p), with p at least 1."
                 )
-            stack = Stack(array, 1)
+            self.origin, stack = origin_of(eigenvalues, array), Stack(array, 1)
             self.shape, self.dtype = stack.shape, array.dtype
             self.lengths = np.array([array.shape[-1]], np.int64)
             self._parts = [Part(stack.n_items, array.shape[-1:], stack.__getitem__, stack.is_flat)]
@@ -89,7 +94,7 @@ class Spectra:
 
     def run(
         self, selection: Selection, wanted: Collection[str], measure: Measure | None = None
-    ) -> Window:
+    ) -> Outputs:
         """Return the `wanted` metrics, or the `measure` of each spectrum."""
         width, dtype = selection.width if wanted or measure else 0, self.precision.dtype
         if self._totals is not None:
@@ -103,55 +108,43 @@ class Spectra:
         ]
         backend = choose_backend(self._backend, self.sample, jobs)
         self.backend_used = backend.name
-        for job in jobs:
-            self._run_job(job, backend.engine(job), selection, measure, outputs)
-        return outputs.arrays
+        run_passes(backend, jobs, outputs, functools.partial(self._fill, selection, measure))
+        return outputs
 
-    def _run_job(
+    def _fill(
         self,
-        job: Job,
-        engine: Engine,
         selection: Selection,
         measure: Measure | None,
-        outputs: Outputs,
+        job: Job,
+        engine: Engine,
+        spectra: Array,
+        items: Items,
+        window: Window,
     ) -> None:
-        xp, part, width = engine.xp, job.part, min(job.width, job.order)
-
-        def work(span: slice) -> None:
-            items, count = part.items(span), span.stop - span.start
-            window = outputs.open(items, count, xp)
-            spectra, status = move(part.read(span), xp), window["status"]
-            cut = summary.cut_for(selection, width, self._n_features, items, xp)
-            out = summary.metrics_in(window)
-            if measure:
-                out = out._replace(ratios=xp.empty((count, width), out.ratios.dtype))
-            if self._totals is not None:
-                totals = move(per_item(self._totals, items).astype(np.float64), xp)
-                lengths = move(per_item(self.lengths, items), xp)
-                excess = totals - xp.maximum(spectra, 0).sum(axis=1, dtype=np.float64)
-                cut = cut._replace(
-                    unlisted=xp.where((cut.n_features > lengths) & (excess > 0), excess, 0.0)
-                )
-            suspect = xp.zeros(count, np.int8)
-            engine.reduce(spectra, cut, self.precision.bounds, _first_columns(out, width), suspect)
-            if self._totals is not None:
-                mark(status, ~xp.isfinite(totals), Status.NOT_FINITE)
-            if xp.count_nonzero(suspect):
-                places = xp.flatnonzero(suspect)
-                causes = status[places]
-                self.precision.classify(
-                    spectra[places].astype(np.float64), causes, per_item(cut.unlisted, places)
-                )
-                status[places] = causes
-            if self._totals is not None:
-                self._check_totals(spectra, totals, excess, lengths, cut, out, status)
-            if width < job.width:
-                _pad_columns(out, width)
-            if measure:
-                window["measure"][:, 0] = measure(out.ratios)
-            outputs.close(items, window, xp)
-
-        engine.for_each_tile(work)
+        xp, width, status = engine.xp, min(job.width, job.order), window["status"]
+        cut = summary.cut_for(selection, width, self._n_features, items)
+        out = summary.metrics_in(window)
+        if measure:
+            out = out._replace(ratios=xp.empty((len(status), width), out.ratios.dtype))
+        if self._totals is not None:
+            totals = move(per_item(self._totals, items).astype(np.float64), xp)
+            lengths = per_item(self.lengths, items)
+            excess = totals - xp.maximum(spectra, 0).sum(axis=1, dtype=np.float64)
+            is_short = move(cut.n_features > lengths, xp)
+            cut = cut._replace(unlisted=xp.where(is_short & (excess > 0), excess, 0.0))
+        flags = status.copy() if job.is_second_pass else status
+        engine.reduce(spectra, cut, self.precision.bounds, _first_columns(out, width), flags)
+        if self._totals is not None:
+            mark(status, ~xp.isfinite(totals), Status.NOT_FINITE)
+        if job.is_second_pass:
+            self.precision.classify(spectra.astype(np.float64), status, move(cut.unlisted, xp))
+        if self._totals is not None:
+            cut = cut._replace(kept=move(cut.kept, xp), n_features=move(cut.n_features, xp))
+            self._check_totals(spectra, totals, excess, move(lengths, xp), cut, out, status)
+        if width < job.width:
+            _pad_columns(out, width)
+        if measure:
+            window["measure"][:, 0] = measure(out.ratios)
 
     def _check_totals(
         self,

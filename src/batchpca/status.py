@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from batchpca.arrays import Array, move, namespace
+from batchpca.arrays import Array, move, put
 
 
 class Status(IntEnum):
@@ -92,12 +92,12 @@ class InvalidInputError(ValueError):
 
 def mark(status: Array, condition: Any, cause: Status) -> None:
     """Give `cause` to the items that meet `condition` and have no status yet."""
-    status[condition & (status == 0)] = int(cause)
+    put(status, int(cause), condition & (status == 0))
 
 
-def raise_if_invalid(status: Array, shape: tuple[int, ...]) -> None:
-    if namespace(status).count_nonzero(status):
-        codes = move(status, np)
-        bad = np.flatnonzero(codes)
-        item = tuple(map(int, np.unravel_index(bad[0], shape)))
-        raise InvalidInputError(item, Status(codes[bad[0]]), len(bad), len(codes))
+def invalid_input(status: Array, shape: tuple[int, ...]) -> InvalidInputError:
+    """Return the error for statuses of which at least one is not OK."""
+    codes = move(status, np)
+    bad = np.flatnonzero(codes)
+    item = tuple(map(int, np.unravel_index(bad[0], shape)))
+    return InvalidInputError(item, Status(codes[bad[0]]), len(bad), len(codes))

@@ -8,10 +8,9 @@ from typing import Any
 
 import numpy as np
 
-from batchpca.arrays import Array, Items, Namespace, move, namespace, per_item, spread
-from batchpca.outputs import Fields, Window, blank_invalid
+from batchpca.arrays import Array, Items, move, namespace, per_item, put, spread
+from batchpca.outputs import Fields, Outputs, Window, blank_invalid
 from batchpca.selection import Selection
-from batchpca.status import raise_if_invalid
 from batchpca_kernels.records import Cut, Metrics
 
 QUALITY = ("explained", "ratios", "cumulative", "noise", "total")
@@ -40,26 +39,21 @@ def metrics_in(window: Window) -> Metrics:
     return Metrics._make(_METRICS_IN(window))
 
 
-def cut_for(
-    selection: Selection, width: int, n_features: Array, items: Items, xp: Namespace
-) -> Cut:
+def cut_for(selection: Selection, width: int, n_features: Array, items: Items) -> Cut:
     """Return the cut for some items, of which at most `width` components exist."""
     kept = per_item(selection.kept, items)
     if len(selection.kept) > 1 or kept[0] > width:
         kept = np.minimum(kept, width)
-    n_features = per_item(n_features, items)
-    return Cut(
-        move(kept, xp), move(n_features, xp), move(_NOTHING_UNLISTED, xp), width, selection.fraction
-    )
+    return Cut(kept, per_item(n_features, items), _NOTHING_UNLISTED, width, selection.fraction)
 
 
 def run_selected(
-    run: Callable[[Selection, bool], Window],
+    run: Callable[[Selection, bool], Outputs],
     selection: Selection,
     shape: tuple[int, ...],
     item_bytes: int,
     raises: bool,
-) -> Window:
+) -> Outputs:
     """Call `run(selection, in_full)`, and add `n_components` to the arrays that it returns.
 
     A fraction leaves the arrays' width open. Where the widest possible ones, of `item_bytes`
@@ -69,15 +63,18 @@ def run_selected(
     if selection.fraction and count > 1 and count * item_bytes > _ONE_PASS_BYTES:
         first = run(selection, False)
         if raises:
-            raise_if_invalid(first["status"], shape)
-        selection = Selection(move(first["found"][:, 0], np))
-        arrays = run(selection, True)
-        arrays["status"][first["status"] > 0] = first["status"][first["status"] > 0]
-        blank_invalid(arrays)
+            first.raise_if_invalid(shape)
+        selection = Selection(move(first.arrays["found"][:, 0], np))
+        outputs = run(selection, True)
+        if first.has_invalid:
+            put(outputs.arrays["status"], first.arrays["status"], first.arrays["status"] > 0)
+            blank_invalid(outputs.arrays)
+            outputs.has_invalid = True
     else:
-        arrays = run(selection, True)
+        outputs = run(selection, True)
     if raises:
-        raise_if_invalid(arrays["status"], shape)
+        outputs.raise_if_invalid(shape)
+    arrays = outputs.arrays
     xp = namespace(arrays["status"])
     if selection.fraction:
         arrays["n_components"] = arrays["found"][:, 0]
@@ -86,4 +83,4 @@ def run_selected(
             arrays[name] = arrays[name][:, :width].copy()
     else:
         arrays["n_components"] = spread(move(selection.kept, xp), (count,))
-    return arrays
+    return outputs

@@ -6,10 +6,20 @@ entry is about 1.
 
 import math
 
-from batchpca_kernels.common.ops import Value, Values, filled, select, shared
+from batchpca_kernels.common.ops import (
+    Value,
+    Values,
+    by_precision,
+    filled,
+    reciprocal,
+    select,
+    shared,
+    shared_inline,
+    sqrt,
+)
 
 # A sum of squares below this is nothing beside a matrix of size 1, and its inverse is finite.
-NEGLIGIBLE_SQUARE = 1e-240
+_NEGLIGIBLE_SQUARE = (1e-240, 1e-30)
 
 
 @shared
@@ -29,16 +39,22 @@ def dot(a: Values, b: Values, length: int) -> Value:
     return even + odd
 
 
+@shared_inline
+def reflector_for(x: Values, length: int) -> tuple[Value, Value, Value]:
+    """Return beta, tau and the last entry of u for `make_reflector`; u's others are those of x."""
+    last = x[length - 1]
+    others = dot(x, x, length - 1)
+    needed = others > by_precision(last, _NEGLIGIBLE_SQUARE)
+    beta = math.copysign(sqrt(last * last + others), -last)
+    tau = reciprocal(select(needed, beta * (beta - last), 1.0))
+    return select(needed, beta, last), select(needed, tau, 0.0), last - beta
+
+
 @shared
 def make_reflector(x: Values, length: int) -> tuple[Value, Value]:
     """Turn `x` into u, where I - tau u u' maps x to beta times the last axis; return beta, tau."""
-    last = x[length - 1]
-    others = dot(x, x, length - 1)
-    needed = others > NEGLIGIBLE_SQUARE
-    beta = math.copysign(math.sqrt(last * last + others), -last)
-    x[length - 1] = last - beta
-    tau = 1.0 / select(needed, beta * (beta - last), 1.0)
-    return select(needed, beta, last), select(needed, tau, 0.0)
+    beta, tau, x[length - 1] = reflector_for(x, length)
+    return beta, tau
 
 
 @shared
@@ -46,6 +62,23 @@ def reflect(u: Values, tau: Value, x: Values, length: int) -> None:
     weight = tau * dot(u, x, length)
     for j in range(length):
         x[j] -= weight * u[j]
+
+
+@shared
+def orthonormal_row(vectors: Values, c: int, p: int, taus: Values, target: Values) -> None:
+    """Store row c of the Q of the vectors' QR factorisation, after the rows before it.
+
+    It has unit length even where the vectors vanish.
+    """
+    vector = vectors[c * p :]
+    for earlier in range(c):
+        reflect(vectors[earlier * p :], taus[earlier], vector, p - earlier)
+    _, taus[c] = make_reflector(vector, p - c)
+    for j in range(p):
+        target[j] = 0.0
+    target[p - 1 - c] = 1.0
+    for earlier in range(c, -1, -1):
+        reflect(vectors[earlier * p :], taus[earlier], target, p - earlier)
 
 
 @shared

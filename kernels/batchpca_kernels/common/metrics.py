@@ -1,6 +1,15 @@
 """The quality metrics of a descending spectrum."""
 
-from batchpca_kernels.common.ops import Flag, Value, Values, filled, select, shared
+from batchpca_kernels.common.ops import (
+    Flag,
+    Value,
+    Values,
+    filled,
+    positive,
+    reciprocal,
+    select,
+    shared,
+)
 
 
 @shared
@@ -8,7 +17,11 @@ def is_ordinary(
     first: Value, last: Value, total: Value, bounds: tuple[float, float, float]
 ) -> Flag:
     """Whether a spectrum is within `records.Bounds`. A NaN anywhere must have reached `total`."""
-    negative, smallest, largest = bounds
+    negative, smallest, largest = (
+        filled(first, bounds[0]),
+        filled(first, bounds[1]),
+        filled(first, bounds[2]),
+    )
     return (first >= smallest) & (total <= largest) & (last >= -negative * first)
 
 
@@ -22,9 +35,9 @@ def split_sum(
     """
     head, tail = filled(unlisted, 0.0), unlisted
     for j in range(length - 1, width - 1, -1):
-        tail += max(values[j], 0.0)
+        tail += positive(values[j])
     for j in range(width):
-        value = max(values[j], 0.0)
+        value = positive(values[j])
         head += select(kept > j, value, 0.0)
         tail += select(kept > j, 0.0, value)
     return head + tail, tail
@@ -37,21 +50,22 @@ def count_to_reach(values: Values, length: int, fraction: float, unlisted: Value
     total, _ = split_sum(values, length, 0, count, unlisted)
     head = filled(unlisted, 0.0)
     for j in range(length):
-        head += max(values[j], 0.0)
-        count += select(head < fraction * total, 1.0, 0.0)
+        head += positive(values[j])
+        count += select(head < filled(total, fraction) * total, filled(total, 1.0), 0.0)
     return count
 
 
 @shared
 def noise_variance(tail: Value, kept: Value, n_features: Value) -> Value:
-    return select(n_features > kept, tail, 0.0) / max(n_features - kept, 1.0)
+    left = filled(tail, n_features - kept)
+    return select(left > 0.0, tail / left, 0.0)
 
 
 @shared
-def _share(part: Value, total: Value, inverse: Value) -> Value:
+def share(part: Value, total: Value, inverse: Value) -> Value:
     """Return part / total. A corrected product rounds as well as a division, and is faster."""
     estimate = part * inverse
-    return min(estimate + (part - estimate * total) * inverse, 1.0)
+    return min(estimate + (part - estimate * total) * inverse, filled(total, 1.0))
 
 
 @shared
@@ -65,13 +79,13 @@ def fill_ratios(
     cumulative: Values,
 ) -> None:
     """Fill `width` entries of each output. `explained` may be `values` itself."""
-    head, inverse = filled(total, 0.0), 1.0 / total
+    head, inverse = filled(total, 0.0), reciprocal(total)
     for j in range(width):
-        value = select(kept > j, max(values[j], 0.0), 0.0)
+        value = select(kept > j, positive(values[j]), 0.0)
         head += value
         explained[j] = value
-        ratios[j] = _share(value, total, inverse)
-        cumulative[j] = _share(head, total, inverse)
+        ratios[j] = share(value, total, inverse)
+        cumulative[j] = share(head, total, inverse)
 
 
 @shared
@@ -81,5 +95,5 @@ def fill_noise_curve(
     """Set `curve[j]` to the noise variance with j + 1 components kept."""
     tail = unlisted
     for j in range(length - 1, -1, -1):
-        curve[j] = noise_variance(tail, filled(tail, j + 1), n_features)
-        tail += max(values[j], 0.0)
+        curve[j] = noise_variance(tail, j + 1, n_features)
+        tail += positive(values[j])

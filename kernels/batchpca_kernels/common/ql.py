@@ -12,16 +12,18 @@ from batchpca_kernels.common.ops import (
     Value,
     Values,
     any_item,
+    by_precision,
     filled,
     inverse_sqrt,
     select,
     shared,
 )
 
-_TOLERANCE = 2.0**-51
+# Each pair is for float64 and for float32.
+_TOLERANCE = (2.0**-51, 2.0**-23)
 # Stands in for a pivot of zero. Its square is a normal number.
-_TINY_PIVOT = 1e-140
-NEGLIGIBLE = 1e-120
+_TINY_PIVOT = (1e-140, 1e-17)
+NEGLIGIBLE = (1e-120, 1e-14)
 """An entry or eigenvalue below this is zero."""
 _MAX_SWEEPS = 40
 
@@ -30,14 +32,15 @@ _MAX_SWEEPS = 40
 def _is_coupled(diagonal: Values, off: Values, i: int) -> Flag:
     """False for NaN, so that a bad item does not hold up the others."""
     above = abs(diagonal[i + 1])
-    size = above * (abs(diagonal[i]) + _TOLERANCE * above)
-    return off[i] * off[i] > _TOLERANCE**2 * size + NEGLIGIBLE**2
+    tolerance, negligible = by_precision(above, _TOLERANCE), by_precision(above, NEGLIGIBLE)
+    size = above * (abs(diagonal[i]) + tolerance * above)
+    return off[i] * off[i] > tolerance * tolerance * size + negligible * negligible
 
 
 @shared
 def _wilkinson_shift(a: Value, b: Value, off: Value) -> Value:
-    half_gap = 0.5 * (b - a)
-    square = half_gap * half_gap + off * off + _TINY_PIVOT**2
+    half_gap, tiny = filled(a, 0.5) * (b - a), by_precision(a, _TINY_PIVOT)
+    square = half_gap * half_gap + off * off + tiny * tiny
     return a - off * off / (half_gap + math.copysign(square * inverse_sqrt(square), half_gap))
 
 
@@ -45,11 +48,11 @@ def _wilkinson_shift(a: Value, b: Value, off: Value) -> Value:
 def _sweep(
     diagonal: Values, off: Values, low: int, p: int, shift: Value, log: Values, step: int
 ) -> None:
-    pivot = diagonal[p - 1] - shift
+    pivot, tiny = diagonal[p - 1] - shift, by_precision(shift, _TINY_PIVOT)
     cosine, sine = filled(shift, 1.0), filled(shift, 0.0)
     for done in range(p - 1 - low):
         i = p - 2 - done
-        pivot = select(abs(pivot) < _TINY_PIVOT, _TINY_PIVOT, pivot)
+        pivot = select(abs(pivot) < tiny, tiny, pivot)
         d, e = diagonal[i], off[i]
         square = pivot * pivot + e * e
         inverse = inverse_sqrt(square)
@@ -59,8 +62,9 @@ def _sweep(
         cosine, sine = pivot * inverse, e * inverse
         pivot = unscaled * inverse
         diagonal[i + 1] = carried + (d - cosine * pivot)
-        log[step * done] = cosine
-        log[step * done + 1] = sine
+        if step:
+            log[2 * done] = cosine
+            log[2 * done + 1] = sine
     off[low] = sine * pivot
     diagonal[low] = cosine * pivot + shift
 

@@ -1,10 +1,7 @@
 """Compilation of the CPU kernels, their cache on disk and their scratch memory."""
 
-import contextlib
 import functools
-import hashlib
 from collections.abc import Callable
-from pathlib import Path
 from typing import Annotated, Any, TypeAlias, cast
 
 import numba
@@ -12,6 +9,7 @@ import numpy as np
 from numba.extending import register_jitable
 from numpy.typing import NDArray
 
+from batchpca_kernels.cache import can_cache, source_digest
 from batchpca_kernels.common.ops import Function
 
 Array: TypeAlias = NDArray[Any]
@@ -33,20 +31,9 @@ def inlined(function: Function) -> Function:
     return cast(Function, register_jitable(forceinline=True, **_OPTIONS)(function))
 
 
-@functools.cache
-def _source_digest() -> str:
-    digest = hashlib.sha256(repr(numba.config.BOUNDSCHECK).encode())
-    for path in sorted(Path(__file__).parents[1].rglob("*.py")):
-        digest.update(path.read_bytes())
-    return digest.hexdigest()[:12]
-
-
 def _cached_dispatcher(function: Callable[..., Any]) -> Any:
     dispatcher = numba.njit(nogil=True, **_OPTIONS)(function)
-    # numba tries NUMBA_CACHE_DIR, the package's folder and the user's cache folder. With none
-    # of them writable it raises, and the kernel is compiled in each process.
-    with contextlib.suppress(RuntimeError):
-        dispatcher.enable_caching()
+    can_cache(dispatcher)
     return dispatcher
 
 
@@ -70,9 +57,7 @@ def kernel(function: Callable[..., None]) -> Callable[..., None]:
     Arguments annotated `Input` or `Output` may have any layout: only a new dtype costs
     another compilation.
     """
-    # numba's cache watches only the file that defines the kernel. The name makes it notice
-    # a change to any helper.
-    function.__qualname__ += "_" + _source_digest()
+    function.__qualname__ += "_" + source_digest()
     annotations = list(function.__annotations__.values())[:-1]
     arrays = [i for i, kind in enumerate(annotations) if kind is Input or kind is Output]
     dispatcher = _cached_dispatcher(function)

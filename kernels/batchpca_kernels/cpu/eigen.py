@@ -8,51 +8,18 @@ solves the item's group again.
 import math
 from typing import Any
 
-from batchpca_kernels.common import grading, householder, jacobi, ql
+from batchpca_kernels.common import grading, householder, jacobi, ql, scaling
 from batchpca_kernels.common.householder import row_start
-from batchpca_kernels.common.metrics import is_ordinary
-from batchpca_kernels.common.ops import Flag, Value, Values, any_item, filled, select
+from batchpca_kernels.common.ops import Flag, Value, Values, any_item, select
 from batchpca_kernels.common.signs import fix_sign
 from batchpca_kernels.common.sorting import sort_ascending
 from batchpca_kernels.cpu.buffer import narrow, part, wide
-from batchpca_kernels.cpu.compiler import Array, Input, Output, Scratch, helper, inlined, kernel
+from batchpca_kernels.cpu.compiler import Array, Input, Output, Scratch, helper, kernel
 from batchpca_kernels.cpu.transfer import flag_unless, group_at, per_item, write_run
-from batchpca_kernels.cpu.vector import NARROW, PARTS, WIDE, power_of_two_below
-from batchpca_kernels.limits import GRADED_SPREAD, RESOLVED_SHARE, SAFE_LARGEST, SAFE_SMALLEST
+from batchpca_kernels.cpu.vector import NARROW, PARTS, WIDE
 from batchpca_kernels.records import Bounds
 
 _VECTORS_PER_REPLAY = 4
-
-
-@inlined
-def _normalise(
-    matrix: Values, p: int, divisor: Value, standardize: bool, deviations: Values, factors: Values
-) -> tuple[Value, Flag, Flag]:
-    """Scale `matrix` to size 1; return its eigenvalues' unit, and whether it is safe and graded."""
-    largest = filled(divisor, 0.0)
-    smallest = filled(divisor, SAFE_LARGEST)
-    inverse = 1.0 / divisor
-    for j in range(p):
-        square = matrix[row_start(j) + j]
-        largest = max(largest, square)
-        smallest = min(smallest, select(square == 0.0, smallest, square))
-        deviations[j] = math.sqrt(square * inverse)
-    safe = (smallest >= SAFE_SMALLEST) & (largest <= SAFE_LARGEST) & (divisor > 0.0)
-    if standardize:
-        for i in range(p):
-            row = matrix[row_start(i) :]
-            varies = row[i] > 0.0
-            factors[i] = 1.0 / select(varies, deviations[i], 1.0)
-            factor = factors[i] * inverse
-            for j in range(i):
-                row[j] = row[j] * factor * factors[j]
-            row[i] = select(varies, 1.0, 0.0)
-        return filled(divisor, 1.0), safe, largest < 0.0
-    size = power_of_two_below(largest)
-    factor = 1.0 / size
-    for j in range(row_start(p)):
-        matrix[j] *= factor
-    return size * inverse, safe, largest > GRADED_SPREAD * smallest
 
 
 @helper
@@ -66,13 +33,9 @@ def write_values(
     target: Any,
 ) -> Flag:
     """Write the eigenvalues, largest first, and return whether they are within `bounds`."""
-    total = filled(unit, 0.0)
-    for j in range(p):
-        value = ascending[p - 1 - j]
-        work[j] = select((value < ql.NEGLIGIBLE) | (rank <= j), 0.0, value) * unit
-        total += abs(value)
+    ordinary = scaling.restore_values(ascending, p, unit, rank, bounds, work)
     write_run(work, p, target, 0)
-    return is_ordinary(work[0], ascending[0] * unit, total * unit, bounds)
+    return ordinary
 
 
 @helper
@@ -114,7 +77,7 @@ def _solve(
     # Jacobi's vectors take the place of the log, which has been replayed by then.
     turned = narrow(buffers[3])
     count, k, size = len(suspect), components_out.shape[1], row_start(p)
-    capacity = len(buffers[3]) // WIDE - 2
+    capacity = len(buffers[3]) // WIDE
     for block in range(0, count, WIDE):
         groups = min(PARTS, (count - block + NARROW - 1) // NARROW)
         matrices = narrow(packed)[block // NARROW * size :]
@@ -124,7 +87,7 @@ def _solve(
 
         for g in range(groups):
             first, matrix, order = block + g * NARROW, matrices[g * size :], orders[g * p :]
-            units[g], safe, is_graded = _normalise(
+            units[g], safe, is_graded = scaling.normalise(
                 matrix, p, per_item(divisors, first), standardize, work, work[p:]
             )
             flag_unless(safe, suspect, first)
@@ -156,7 +119,7 @@ def _solve(
             for j in range(p):
                 values[j] = part(diagonal, g)[j]
             matrix, rows = copies[g * size :], values[p:]
-            doubtful = (graded[g] > 0.0) & (values[0] < RESOLVED_SHARE * values[p - 1])
+            doubtful = (graded[g] > 0.0) & scaling.is_deep(values, p)
             if any_item(doubtful):
                 doubtful &= not grading.matches_determinant(matrix, p, values, matrices[g * size :])
             if any_item(doubtful):
@@ -208,7 +171,7 @@ def solve(
     """
     # Room for four sweeps an eigenvalue, where two are usual, and more for tiny matrices.
     log = 4 * p * (p + 8) if components.shape[1] else 0
-    wide_sizes = (p, p, p, log + 2, _VECTORS_PER_REPLAY * p)
+    wide_sizes = (p, p, p, log, _VECTORS_PER_REPLAY * p)
     narrow_sizes = (PARTS * p, PARTS, PARTS, (_VECTORS_PER_REPLAY + 3) * p, PARTS * row_start(p))
     sizes = (*(WIDE * size for size in wide_sizes), *(NARROW * size for size in narrow_sizes), p)
     _solve(

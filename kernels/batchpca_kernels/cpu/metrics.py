@@ -4,7 +4,7 @@ from typing import Any
 
 from batchpca_kernels.common import metrics
 from batchpca_kernels.common.ops import Value, Values, any_item, select
-from batchpca_kernels.common.sorting import sort_ascending
+from batchpca_kernels.common.sorting import any_rises, make_descending, reverse
 from batchpca_kernels.cpu.buffer import narrow
 from batchpca_kernels.cpu.compiler import Array, Input, Output, Scratch, helper, inlined, kernel
 from batchpca_kernels.cpu.transfer import (
@@ -22,20 +22,6 @@ from batchpca_kernels.cpu.transfer import (
 )
 from batchpca_kernels.cpu.vector import NARROW, lane_sum, repeated
 from batchpca_kernels.records import Bounds, Cut, Metrics
-
-
-@inlined
-def _any_rises(values: Values, length: int) -> bool:
-    rises = values[0] > values[0]
-    for j in range(1, length):
-        rises |= values[j] > values[j - 1]
-    return any_item(rises)
-
-
-@helper
-def _reverse(values: Values, length: int) -> None:
-    for j in range(length // 2):
-        values[j], values[length - 1 - j] = values[length - 1 - j], values[j]
 
 
 @helper
@@ -75,8 +61,8 @@ def _read_head(
     ascends = spectra[first, 0] < spectra[first, length - 1]
     read_run(group, (length - head) * step if ascends else 0, step, head, values, ahead)
     if ascends:
-        _reverse(values, head)
-    if _any_rises(values, head):
+        reverse(values, head)
+    if any_rises(values, head):
         return False
     start, to_head = (0, step) if ascends else (head, -step)
     return _sum_tails(group, start, length - head, step, to_head, sums)
@@ -121,11 +107,7 @@ def _reduce(
             smallest = min(read_one(group, 0), read_one(group, (length - 1) * step))
         else:
             read_run(group, 0, step, length, values, ahead)
-            if _any_rises(values, length):
-                _reverse(values, length)
-                if _any_rises(values, length):
-                    sort_ascending(values, values, length, False)
-                    _reverse(values, length)
+            make_descending(values, length)
             listed, smallest = length, values[length - 1]
         kept = per_item(kept_in, first)
         if fraction > 0:

@@ -2,47 +2,15 @@
 
 import math
 
+from batchpca_kernels.common.centring import block_weights, centre_column, is_safe
 from batchpca_kernels.common.householder import row_start
-from batchpca_kernels.common.ops import Flag, Value, Values, filled, select
+from batchpca_kernels.common.ops import filled, sqrt
+from batchpca_kernels.common.products import padded
 from batchpca_kernels.cpu.buffer import narrow
-from batchpca_kernels.cpu.compiler import Array, Input, Output, Scratch, inlined, kernel
-from batchpca_kernels.cpu.products import add_products, padded
+from batchpca_kernels.cpu.compiler import Array, Input, Output, Scratch, kernel
+from batchpca_kernels.cpu.products import add_products
 from batchpca_kernels.cpu.transfer import flag_unless, group_at, per_item, read_rows, write_run
 from batchpca_kernels.cpu.vector import NARROW, repeated
-from batchpca_kernels.limits import SAFE_LARGEST, SAFE_SMALLEST
-
-
-@inlined
-def centre_column(
-    column: Values,
-    p: int,
-    rows: int,
-    reference: Value,
-    present: Value,
-    weight: Value,
-    target: Values,
-    step: int,
-) -> tuple[Value, Value]:
-    """Copy the first `present` of `rows` entries, `p` apart, less `reference` and then their mean.
-
-    `weight` is one over their number, or zero to leave the mean in. Absent entries must equal
-    `reference`, and become zero. Returns that mean and the largest distance from `reference`.
-    """
-    total = peak = filled(reference, 0.0)
-    for r in range(rows):
-        value = column[r * p] - reference
-        total += value
-        peak = max(peak, abs(value))
-    mean = total * weight
-    for r in range(rows):
-        target[r * step] = select(present > r, column[r * p] - reference - mean, 0.0)
-    return mean, peak
-
-
-@inlined
-def is_safe(squares: Value, peak: Value) -> Flag:
-    """Whether a column's sum of squares is a number that kept its digits."""
-    return (squares <= SAFE_LARGEST) & ((squares >= SAFE_SMALLEST) | (peak == 0.0))
 
 
 @kernel
@@ -71,15 +39,12 @@ def _scatter(
                     reference[j] = raw[j] * center
                     mean[j] = peaks[j] = 0.0
             present = min(max(n_rows - start, 0.0), rows)
-            weight = center / max(present, 1.0)
-            share = present / (present + start)
-            spread = math.sqrt(share * start)
+            weight, share, spread = block_weights(present, filled(present, start), center)
             for j in range(p):
                 column = columns[j * pitch :]
                 block_mean, peak = centre_column(
                     raw[j:], p, rows, reference[j], present, weight, column, 1
                 )
-                # A block is centred on its own mean; one more row adds the scatter between means.
                 gap = block_mean - mean[j]
                 column[rows] = gap * spread
                 mean[j] += gap * share
@@ -113,7 +78,7 @@ def _pack(
             for i in range(start, start + rows):
                 source, row = raw[(i - start) * p :], matrix[row_start(i) :]
                 row[i] = source[i]
-                slack[i] = own = math.sqrt(tolerance * source[i])
+                slack[i] = own = sqrt(tolerance * source[i])
                 for j in range(i):
                     gap = row[j] - source[j]
                     symmetric &= abs(gap) <= own * slack[j]

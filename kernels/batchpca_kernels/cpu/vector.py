@@ -13,7 +13,18 @@ from numba.core.codegen import get_host_cpu_features
 from numba.core.typing.templates import AbstractTemplate, infer_global, signature
 from numba.extending import lower_builtin, models, register_model
 
-from batchpca_kernels.common.ops import Value, any_item, filled, inverse_sqrt, select
+from batchpca_kernels.common.ops import (
+    Value,
+    any_item,
+    by_precision,
+    filled,
+    inverse_sqrt,
+    positive,
+    power_of_two_below,
+    reciprocal,
+    select,
+    sqrt,
+)
 
 _features = get_host_cpu_features() if config.CPU_FEATURES is None else config.CPU_FEATURES
 _HAS_AVX512 = "+avx512f" in _features.split(",")
@@ -130,12 +141,13 @@ def _extreme(symbol: str) -> Callable[..., Any]:
     return lambda builder, a, b: builder.select(builder.fcmp_ordered(symbol, b, a), b, a)
 
 
-def _emit_inverse_sqrt(builder: Any, x: Any) -> Any:
-    def constant(number: float) -> Any:
-        return x.type([number] * x.type.count)
+def _constant(like: Any, number: float) -> Any:
+    return like.type([number] * like.type.count)
 
+
+def _emit_inverse_sqrt(builder: Any, x: Any) -> Any:
     if not _HAS_AVX512:
-        return builder.fdiv(constant(1.0), _llvm("sqrt")(builder, x))
+        return builder.fdiv(_constant(x, 1.0), _llvm("sqrt")(builder, x))
     # The 14-bit estimate and one fourth-order correction are good to an ulp, and several times
     # faster than a square root and a division.
     estimates = []
@@ -145,15 +157,10 @@ def _emit_inverse_sqrt(builder: Any, x: Any) -> Any:
         estimates.append(_call(builder, "llvm.x86.avx512.rsqrt14.pd.512", part, part, every_lane))
     y = concatenate(builder, estimates)
     fma = _llvm("fma")
-    error = fma(builder, builder.fneg(builder.fmul(x, y)), y, constant(1.0))
-    series = fma(builder, error, constant(5 / 16), constant(3 / 8))
-    series = fma(builder, error, series, constant(1 / 2))
+    error = fma(builder, builder.fneg(builder.fmul(x, y)), y, _constant(x, 1.0))
+    series = fma(builder, error, _constant(x, 5 / 16), _constant(x, 3 / 8))
+    series = fma(builder, error, series, _constant(x, 1 / 2))
     return fma(builder, builder.fmul(y, error), series, y)
-
-
-def power_of_two_below(value: Value) -> Value:
-    """Round a positive `value` down to a power of two, by which scaling is exact."""
-    raise NotImplementedError("only compiled code can call this")
 
 
 def _emit_power_of_two(builder: Any, x: Any) -> Any:
@@ -187,6 +194,11 @@ def _lower_lane_sum(context: Any, builder: Any, call: Any, args: Any) -> Any:
     return builder.extract_element(x, INT32(0))
 
 
+@define(by_precision, Vector, types.UniTuple, result=lambda like, pair: types.float64)
+def _lower_by_precision(context: Any, builder: Any, call: Any, args: Any) -> Any:
+    return builder.extract_value(args[1], 0)
+
+
 def mask_bits(builder: Any, mask: Any) -> Any:
     return builder.bitcast(mask, ir.IntType(mask.type.count))
 
@@ -214,11 +226,17 @@ def _define_operators() -> None:
     _elementwise(min, _extreme("<"), binary)
     _elementwise(math.copysign, _llvm("copysign"), binary)
     _elementwise(abs, _llvm("fabs"), unary)
-    _elementwise(math.sqrt, _llvm("sqrt"), unary)
+    _elementwise(sqrt, _llvm("sqrt"), unary)
+    _elementwise(reciprocal, lambda builder, x: builder.fdiv(_constant(x, 1.0), x), unary)
+    _elementwise(positive, lambda builder, x: _extreme(">")(builder, x, _constant(x, 0.0)), unary)
     _elementwise(operator.neg, ir.IRBuilder.fneg, unary)
     _elementwise(inverse_sqrt, _emit_inverse_sqrt, unary)
     _elementwise(power_of_two_below, _emit_power_of_two, unary)
-    _elementwise(filled, lambda builder, like, number: number, [(Vector, types.Number)])
+    _elementwise(
+        filled,
+        lambda builder, like, number: number,
+        [(Vector, Vector), *product([Vector], scalars)],
+    )
     choices = [(Mask, *pair) for pair in [*binary, (types.Number, types.Number)]]
     _elementwise(select, ir.IRBuilder.select, choices)
     for function in (operator.and_, operator.iand):

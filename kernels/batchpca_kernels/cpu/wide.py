@@ -1,15 +1,16 @@
 """Tables with fewer rows than features, solved through their n x n Gram matrices."""
 
-import math
 from typing import Any
 
-from batchpca_kernels.common.householder import make_reflector, reflect, row_start
-from batchpca_kernels.common.ops import Flag, Value, Values, filled, inverse_sqrt, select
+from batchpca_kernels.common.centring import centre_column, is_safe
+from batchpca_kernels.common.householder import orthonormal_row, row_start
+from batchpca_kernels.common.ops import Flag, Value, Values, filled, inverse_sqrt
+from batchpca_kernels.common.products import padded
+from batchpca_kernels.common.scaling import deviation, standardizer
 from batchpca_kernels.common.signs import fix_sign
 from batchpca_kernels.cpu.buffer import narrow
 from batchpca_kernels.cpu.compiler import Array, Input, Output, Scratch, helper, kernel
-from batchpca_kernels.cpu.moments import centre_column, is_safe
-from batchpca_kernels.cpu.products import add_products, padded
+from batchpca_kernels.cpu.products import add_products
 from batchpca_kernels.cpu.transfer import (
     flag_unless,
     group_at,
@@ -62,9 +63,9 @@ def _load_columns(
         for r in range(n):
             squares += column[r * _PITCH] * column[r * _PITCH]
         safe &= is_safe(squares, peak)
-        mean[j], deviations[j] = reference + offset, math.sqrt(squares * inverse)
+        mean[j], deviations[j] = reference + offset, deviation(squares, inverse)
         if standardize:
-            factor = 1.0 / select(squares > 0.0, deviations[j], 1.0)
+            factor = standardizer(deviations[j])
             for r in range(n):
                 column[r * _PITCH] *= factor
     return safe
@@ -113,17 +114,9 @@ def _gram(
 def write_orthonormal(
     vectors: Values, k: int, p: int, tie: float, taus: Values, axis: Values, target: Any
 ) -> None:
-    """Write the Q of the vectors' QR factorisation, which has unit rows even where they vanish."""
+    """Write the Q of the vectors' QR factorisation."""
     for c in range(k):
-        vector = vectors[c * p :]
-        for earlier in range(c):
-            reflect(vectors[earlier * p :], taus[earlier], vector, p - earlier)
-        _, taus[c] = make_reflector(vector, p - c)
-        for j in range(p):
-            axis[j] = 0.0
-        axis[p - 1 - c] = 1.0
-        for earlier in range(c, -1, -1):
-            reflect(vectors[earlier * p :], taus[earlier], axis, p - earlier)
+        orthonormal_row(vectors, c, p, taus, axis)
         fix_sign(axis, p, tie)
         write_run(axis, p, target, c * p)
 

@@ -3,15 +3,15 @@
 Rotating rows never mixes one column with another, so Jacobi's method keeps them.
 """
 
+from batchpca_kernels.common.centring import centre_column
 from batchpca_kernels.common.jacobi import orthogonalise
-from batchpca_kernels.common.ops import filled
+from batchpca_kernels.common.ops import filled, power_of_two_below
 from batchpca_kernels.common.sorting import sort_ascending
 from batchpca_kernels.cpu.buffer import narrow
 from batchpca_kernels.cpu.compiler import Array, Input, Output, Scratch, kernel
 from batchpca_kernels.cpu.eigen import write_values
-from batchpca_kernels.cpu.moments import centre_column
 from batchpca_kernels.cpu.transfer import flag_unless, group_at, per_item, read_rows
-from batchpca_kernels.cpu.vector import NARROW, power_of_two_below
+from batchpca_kernels.cpu.vector import NARROW
 from batchpca_kernels.cpu.wide import write_orthonormal
 from batchpca_kernels.records import Bounds
 

@@ -5,7 +5,7 @@ from collections.abc import Hashable, Sequence
 
 from batchpca.arguments import check_choice
 from batchpca.backends import threads
-from batchpca.backends.lapack import NumpyEngine, tiling
+from batchpca.backends.lapack import BLAS_SPEED_UP, NumpyEngine, tiling
 from batchpca.backends.protocol import Engine, Job
 from batchpca.precision import FLOAT32
 
@@ -14,6 +14,7 @@ _SECONDS_WORTH_COMPILING = 0.02
 _FEWEST_LANE_ITEMS = 4
 # With all lanes in use, the kernels are about this over p times as fast as LAPACK.
 _ORDER_OF_A_TIE = 900
+_MOST_LANE_LEAD = 10
 _MOST_LANE_SCORES = 16
 _MOST_LANES = 32
 
@@ -58,6 +59,19 @@ def _lanes_win(job: Job, workers: int, cores: int) -> bool:
         lead = _ORDER_OF_A_TIE / job.order * min(1.0, job.part.n_items / _MOST_LANES) * workers
         return lead > cores or lead > max(tiling(job, cores)[1], min(cores, 2))
     return job.kind == "spectra" or job.width <= _MOST_LANE_SCORES
+
+
+def expected_seconds(job: Job) -> float:
+    """Return a rough time for the job on all threads, with the kernels where they win."""
+    cores = threads.get_num_threads()
+    if job.part.n_items < _FEWEST_LANE_ITEMS:
+        return job.seconds / min(cores, BLAS_SPEED_UP)
+    order = max(job.order, 1)
+    # The kernels pay for each vector, where LAPACK finds them all.
+    lead = min(_ORDER_OF_A_TIE / order, _MOST_LANE_LEAD) / (
+        1 + 2 * job.width / max(order, _MOST_LANES)
+    )
+    return job.seconds / (cores * max(lead, 1))
 
 
 class CpuBackend:

@@ -6,12 +6,12 @@ from collections.abc import Callable
 
 import numpy as np
 
-from batchpca.arrays import Array, Namespace
+from batchpca.arrays import Array
 from batchpca.backends import threads
-from batchpca.backends.lapack import Lapack
+from batchpca.backends.lapack import HostEngine
 from batchpca.backends.protocol import Job
-from batchpca.numerics.eigen import LinearAlgebra, divisors_of, ranks_of, unresolved
-from batchpca.numerics.moments import Options, Tile, difference, has_hidden_digits
+from batchpca.numerics.eigen import divisors_of, ranks_of, unresolved
+from batchpca.numerics.moments import Options, Tile, without_hidden_digits
 from batchpca.numerics.solving import Eigenpairs
 from batchpca.precision import FLOAT32, FLOAT64
 from batchpca_kernels.cpu import eigen, metrics, moments, projection, wide, wide_graded
@@ -35,10 +35,7 @@ class _ThreadState(threading.local):
         self.scratch = Scratch()
 
 
-class LaneEngine:
-    xp: Namespace = np
-    linalg: LinearAlgebra = Lapack()
-
+class LaneEngine(HostEngine):
     def __init__(self, job: Job, workers: int, on_loaded: Callable[[], None]) -> None:
         self._on_loaded = on_loaded
         self._job = job
@@ -60,9 +57,7 @@ class LaneEngine:
 
     def solve(self, tile: Tile, options: Options, out: Eigenpairs, suspect: Array) -> None:
         precision, scratch = self._job.precision, self._thread.scratch
-        data, origin = tile.data, None
-        if tile.counts is not None and options.center and has_hidden_digits(data[:, 0]):
-            data, origin = difference(data, data[:, :1]), data[:, 0]
+        data, origin = without_hidden_digits(tile, options)
         tile = tile._replace(data=readable(data))
         count, n, p = data.shape
         packed = eigen.packed_buffer(count, min(n, p), scratch)

@@ -21,7 +21,7 @@ _TILE_BYTES = 2**20
 _COPIES = 8
 _SECONDS_PER_THREAD = 1e-3
 # About the most that BLAS's own threads gain on one eigenproblem.
-_BLAS_SPEED_UP = 4
+BLAS_SPEED_UP = 4
 # NumPy keeps the GIL during a LAPACK call whose result has no more entries than this.
 _GIL_HELD_ENTRIES = 500
 
@@ -43,14 +43,19 @@ def _each_or_nan(function: Callable[[Array], Any], matrices: Array) -> Any:
 
 
 class Lapack:
-    def eigh(self, matrices: Array, vectors: bool) -> tuple[Array, Array]:
-        if vectors:
-            return _each_or_nan(np.linalg.eigh, matrices)  # type: ignore[no-any-return]
-        return _each_or_nan(lambda stack: (np.linalg.eigvalsh(stack),), matrices)[0], None
+    def eigh(self, matrices: Array, width: int) -> tuple[Array, Array]:
+        if not width:
+            (values,) = _each_or_nan(lambda stack: (np.linalg.eigvalsh(stack),), matrices)
+            return values[:, ::-1], None
+        values, columns = _each_or_nan(np.linalg.eigh, matrices)
+        return values[:, ::-1], columns[:, :, : -width - 1 : -1].swapaxes(1, 2)
 
     def svd(self, matrices: Array) -> tuple[Array, Array]:
         _, values, rows = _each_or_nan(lambda stack: np.linalg.svd(stack, False), matrices)
         return values, rows
+
+    def orthonormalise(self, rows: Array) -> Array:
+        return np.linalg.qr(rows.swapaxes(1, 2))[0].swapaxes(1, 2)
 
 
 def tiling(job: Job, cores: int) -> tuple[int, int]:
@@ -67,15 +72,21 @@ def tiling(job: Job, cores: int) -> tuple[int, int]:
     fitting = threads.SCRATCH_BYTES // (_COPIES * step * item_bytes)
     workers = min(cores, count, fitting, int(job.seconds / _SECONDS_PER_THREAD))
     # With few workers, the cores do more as BLAS's own threads.
-    is_worthwhile = workers > 1 and workers >= min(cores / 4, _BLAS_SPEED_UP)
+    is_worthwhile = workers > 1 and workers >= min(cores / 4, BLAS_SPEED_UP)
     return step, workers if is_worthwhile and threads.can_limit_blas() else 1
 
 
-class NumpyEngine:
-    """BLAS and LAPACK, threaded over the batch."""
-
+class HostEngine:
     xp: Namespace = np
     linalg: LinearAlgebra = Lapack()
+    redone_entries = 2**18
+
+    def deliver(self, arrays: dict[str, Array], store: Callable[[dict[str, Array]], None]) -> None:
+        store(arrays)
+
+
+class NumpyEngine(HostEngine):
+    """BLAS and LAPACK, threaded over the batch."""
 
     def __init__(self, job: Job, cores: int) -> None:
         self._job, self._cores = job, cores

@@ -27,11 +27,16 @@ class Job:
         n_features: int,
         width: int,
         with_metrics: bool = False,
+        reported: int = 0,
     ) -> None:
         self.kind, self.part, self.input_dtype, self.precision = kind, part, input_dtype, precision
         self.n_features, self.with_metrics = n_features, with_metrics
         self.width = width
         """The number of components."""
+        self.reported = reported
+        """How many eigenvalues are results by themselves; 0 where a count hangs on last digits."""
+        self.is_second_pass = False
+        """Whether only flagged items are left, which are worth any care."""
         self.is_decomposition = kind in ("tables", "matrices")
         self.size = size = math.prod(part.item_shape[:-1]) * n_features
         """The number of entries in an item, or in what it is projected to if that is more."""
@@ -56,19 +61,24 @@ class Engine(Protocol):
 
     xp: Namespace
     linalg: LinearAlgebra
+    redone_entries: int
+    """How much of the input a second pass may copy at a time."""
 
     def for_each_tile(self, work: Callable[[slice], None]) -> None:
         """Call `work` on spans that cover the job's items, perhaps from several threads."""
 
+    def deliver(self, arrays: dict[str, Array], store: Callable[[dict[str, Array]], None]) -> None:
+        """Have `store` called on these results of a tile, or on copies on the host."""
+
     def solve(self, tile: Tile, options: Options, out: Eigenpairs, suspect: Array) -> None:
-        """Fill `out` for the ordinary items, and set `suspect`, zero on entry, for the others."""
+        """Fill `out` for the ordinary items, and set `suspect` for the others."""
 
     def reduce(
         self, spectra: Array, cut: Cut, bounds: Bounds | None, out: Metrics, suspect: Array
     ) -> None:
         """Fill `out`, and set `suspect` for the spectra outside `bounds`.
 
-        Without `bounds`, the spectra come from `solve`, and `suspect` may be left in any state.
+        A first pass may flag others too. Without `bounds`, the spectra come from `solve`.
         """
 
     def project(self, rows: Array, model: Model, operation: Operation, out: Array) -> None:

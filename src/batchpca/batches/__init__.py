@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from batchpca.arrays import as_real_array, is_list_of
+from batchpca.arrays import is_list_of
 from batchpca.batches.base import Batch
 from batchpca.batches.stack import TableStack
 from batchpca.batches.table_list import TableList
@@ -21,4 +21,4 @@ def as_batch(data: Any) -> Batch:
             "data is an empty list, which does not say how many features there are; "
             "pass np.empty((0, n, p)) for an empty batch."
         )
-    return TableStack(as_real_array(data, "data"))
+    return TableStack(data)

@@ -7,6 +7,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from batchpca.arrays import Array, Items
+from batchpca.origin import Origin
 
 
 class Part(NamedTuple):
@@ -35,7 +36,8 @@ class Batch(ABC):
     n_features: int
     dtype: np.dtype[Any]
     sample: Array
-    """An array of the caller's, which shows where results belong."""
+    """One of its arrays."""
+    origin: Origin
     n_samples: Array | None
     """Host int64, for each item or for all."""
     has_rows = True

@@ -3,7 +3,6 @@
 from typing import Any
 
 from batchpca.arguments import check_counts
-from batchpca.arrays import Array, as_real_array
 from batchpca.batches.base import Batch
 from batchpca.batches.stack import TableStack
 
@@ -11,16 +10,17 @@ from batchpca.batches.stack import TableStack
 class Covariances(TableStack):
     has_rows = False
 
-    def __init__(self, matrices: Array, n_samples: Any) -> None:
-        if matrices.ndim < 2 or matrices.shape[-1] != matrices.shape[-2] or not matrices.shape[-1]:
-            raise ValueError(
-                f"C has shape {matrices.shape}; covariance matrices must be (..., p, p), "
-                "with p at least 1."
-            )
-        super().__init__(matrices)
+    def __init__(self, matrices: Any, n_samples: Any) -> None:
+        super().__init__(matrices, "C")
         self.n_samples = (
             None if n_samples is None else check_counts(n_samples, "n_samples", self.shape)
         )
+
+    def _check_shape(self, shape: tuple[int, ...]) -> None:
+        if len(shape) < 2 or shape[-1] != shape[-2] or not shape[-1]:
+            raise ValueError(
+                f"C has shape {shape}; covariance matrices must be (..., p, p), with p at least 1."
+            )
 
     def __repr__(self) -> str:
         return f"covariances(shape={self.shape}, n_features={self.n_features})"
@@ -44,4 +44,4 @@ def covariances(C: Any, n_samples: Any = None) -> Batch:
     >>> bp.spectrum(bp.covariances([[2.0, 1.0], [1.0, 2.0]]))
     array([3., 1.])
     """
-    return Covariances(as_real_array(C, "C"), n_samples)
+    return Covariances(C, n_samples)

@@ -9,6 +9,7 @@ import numpy as np
 from batchpca.arrays import Array, as_real_arrays, common_dtype, pad, size_classes
 from batchpca.batches.base import Batch, Part
 from batchpca.numerics.moments import has_hidden_digits
+from batchpca.origin import origin_of
 
 # A larger array is worth a call of its own, where it lies.
 _MOST_COPIED_ENTRIES = 2**16
@@ -42,6 +43,7 @@ class TableList(Batch):
     def __init__(self, tables: Sequence[Any], name: str = "data") -> None:
         self.tables = as_real_arrays(tables, name, 2, "a table, (n, p)")
         self.sample = self.tables[0]
+        self.origin = origin_of(tables[0], self.sample)
         self.n_features = self.sample.shape[1]
         for i, table in enumerate(self.tables):
             if table.shape[1] != self.n_features:

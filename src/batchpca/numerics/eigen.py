@@ -4,8 +4,8 @@ from typing import Any, NamedTuple, Protocol
 
 import numpy as np
 
-from batchpca.arrays import Array, namespace
-from batchpca.numerics.moments import Options, Tile, centred_block, table_moments
+from batchpca.arrays import Array, namespace, perhaps, put
+from batchpca.numerics.moments import Options, Tile, centred_block, products, table_moments
 from batchpca.precision import FLOAT32, FLOAT64, natural_dtype
 from batchpca_kernels.limits import GRADED_SPREAD, RESOLVED_SHARE, SAFE_SMALLEST
 
@@ -18,11 +18,14 @@ _SMALL_SINGULAR_VALUE = 1e-5
 class LinearAlgebra(Protocol):
     """Decompositions of stacks of finite float64 matrices. An item that fails is NaN."""
 
-    def eigh(self, matrices: Array, vectors: bool) -> tuple[Array, Array]:
-        """Return ascending eigenvalues and, if asked, eigenvectors in columns."""
+    def eigh(self, matrices: Array, width: int) -> tuple[Array, Array]:
+        """Return descending eigenvalues, and up to `width` eigenvectors in rows."""
 
     def svd(self, matrices: Array) -> tuple[Array, Array]:
         """Return descending singular values, and as many right singular vectors in rows."""
+
+    def orthonormalise(self, rows: Array) -> Array:
+        """Return the Q of a QR factorisation of rows whose lengths are at most about 1."""
 
 
 class Solution(NamedTuple):
@@ -48,27 +51,40 @@ def ranks_of(tile: Tile, options: Options) -> Array:
     return tile.counts - options.center
 
 
-def unresolved(values: Array, variances: Array, ranks: Array) -> Array:
-    """Return the items in mixed units whose small eigenvalues a plain solve may have lost."""
+def is_deep(values: Array, ranks: Array) -> Array:
+    """Whether a plain solve may have lost the small eigenvalues, if an item `is_graded`."""
     xp = namespace(values)
     last = xp.clip(ranks, 1, values.shape[1]).astype(np.int64) - 1
-    items = xp.flatnonzero(values[xp.arange(len(values)), last] < RESOLVED_SHARE * values[:, 0])
-    variances = variances[items]
-    smallest = xp.where(variances > 0, variances, np.inf).min(axis=1)
-    return items[variances.max(axis=1) > GRADED_SPREAD * smallest]
+    return values[xp.arange(len(values)), last] < RESOLVED_SHARE * values[:, 0]
 
 
-def solve(tile: Tile, options: Options, width: int, linalg: LinearAlgebra) -> Solution:
-    """Solve each item. One that is not finite gets eigenvalues of zero."""
+def is_graded(variances: Array) -> Array:
+    smallest = namespace(variances).where(variances > 0, variances, np.inf).min(axis=1)
+    return variances.max(axis=1) > GRADED_SPREAD * smallest
+
+
+def unresolved(values: Array, variances: Array, ranks: Array) -> Array:
+    """Return the items in mixed units whose small eigenvalues a plain solve may have lost."""
+    items = namespace(values).flatnonzero(is_deep(values, ranks))
+    return items[is_graded(variances[items])]
+
+
+def solve(
+    tile: Tile, options: Options, width: int, linalg: LinearAlgebra, refine: bool
+) -> Solution:
+    """Solve each item. One that is not finite gets eigenvalues of zero.
+
+    Without `refine`, this never waits for a device, and leaves the `unresolved` items inexact.
+    """
     xp = namespace(tile.data)
     divisors, is_wide = divisors_of(tile, options), tile.is_wide
     if is_wide:
         table, mean, _ = centred_block(tile, options.center, 0, tile.data.shape[1])
         table /= xp.sqrt(divisors)[:, None, None]
-        variances = xp.einsum("bnp,bnp->bp", table, table)
+        variances = xp.einsum("bnp,bnp->bp", table, table).astype(np.float64, copy=False)
         if options.standardize:
             table /= _scales(variances)[:, None, :]
-        matrices = table @ table.swapaxes(1, 2)
+        matrices = products(table.swapaxes(1, 2))
     else:
         if tile.counts is None:
             halves = xp.multiply(tile.data, 0.5, dtype=np.float64)
@@ -79,20 +95,23 @@ def solve(tile: Tile, options: Options, width: int, linalg: LinearAlgebra) -> So
         variances = matrices.diagonal(0, 1, 2)
         if options.standardize:
             matrices = _correlations(matrices, variances)
-    if xp.count_nonzero(xp.isfinite(matrices)) < matrices.size:
-        broken = ~xp.isfinite(matrices).all(axis=(1, 2))
-        matrices = xp.where(broken[:, None, None], 0.0, matrices)
+    if perhaps(~xp.isfinite(matrices)):
+        broken = ~xp.isfinite(matrices).all(axis=(1, 2), keepdims=True)
+        matrices = xp.where(broken, 0.0, matrices)
         if is_wide:
-            table[broken] = 0
+            put(table, 0, broken)
 
-    values, vectors = linalg.eigh(matrices, width > 0)
-    values = values[:, ::-1]
-    components: Array = vectors[:, :, : -width - 1 : -1].swapaxes(1, 2) if width else None
+    values, components = linalg.eigh(matrices, width)
     if is_wide and width:
         # QR makes them orthonormal, also where the table has no variance left to define them.
-        components = xp.linalg.qr((components @ table).swapaxes(1, 2))[0].swapaxes(1, 2)
+        weights = components / _scales(values[:, :1, None])
+        components = linalg.orthonormalise(weights.astype(table.dtype, copy=False) @ table)
 
-    if not options.standardize and xp.count_nonzero(values[:, -1] < RESOLVED_SHARE * values[:, 0]):
+    if (
+        refine
+        and not options.standardize
+        and xp.count_nonzero(values[:, -1] < RESOLVED_SHARE * values[:, 0])
+    ):
         items = unresolved(values, variances, ranks_of(tile, options))
         if len(items):
             factors = (
@@ -131,8 +150,8 @@ def _factorise(matrices: Array, variances: Array, linalg: LinearAlgebra) -> Arra
     variances = xp.where(variances >= SAFE_SMALLEST, variances, 0.0)
     correlations = xp.clip(_correlations(matrices, variances), -2, 2)
     correlations *= (variances > 0)[:, :, None] & (variances > 0)[:, None, :]
-    values, vectors = linalg.eigh(correlations, True)
-    factors = vectors.swapaxes(1, 2) * xp.sqrt(xp.maximum(values, 0))[:, :, None]
+    values, vectors = linalg.eigh(correlations, variances.shape[1])
+    factors = vectors * xp.sqrt(xp.maximum(values, 0))[:, :, None]
     return factors * xp.sqrt(variances)[:, None, :]
 
 

@@ -52,4 +52,4 @@ def reduce(spectra: Array, cut: Cut, bounds: Bounds | None, out: Metrics, suspec
     out.total[...] = total
     if bounds is not None:
         within = (first >= bounds.smallest) & (total[:, 0] <= bounds.largest)
-        suspect[...] = ~(within & (last >= -bounds.negative * first))
+        suspect |= ~(within & (last >= -bounds.negative * first))

@@ -1,20 +1,18 @@
 """The two ways to solve a tile in array operations: quickly, and whatever it holds."""
 
-import math
 from typing import NamedTuple
 
 import numpy as np
 
-from batchpca.arrays import Array, namespace
+from batchpca.arrays import Array, namespace, perhaps
 from batchpca.numerics import eigen
 from batchpca.numerics.eigen import LinearAlgebra, Solution
 from batchpca.numerics.moments import FEWEST_BLOCK_ROWS, Options, Tile, difference
 from batchpca.precision import Precision
 from batchpca.status import Status, mark
-from batchpca_kernels.limits import SAFE_LARGEST, SAFE_SMALLEST
+from batchpca_kernels.limits import SAFE_LARGESTS, SAFE_SMALLESTS
 
 _LARGEST_EXPONENT = 1000
-_MOST_COPIED_ENTRIES = 2**18
 
 
 class Eigenpairs(NamedTuple):
@@ -39,7 +37,8 @@ def solve_ordinary(
     suspect: Array,
 ) -> None:
     """Solve the ordinary items and flag the others."""
-    solution = eigen.solve(tile, options, out.components.shape[1], linalg)
+    on_host = namespace(tile.data) is np
+    solution = eigen.solve(tile, options, out.components.shape[1], linalg, refine=on_host)
     values, variances = solution.values, solution.variances
     first = values[:, 0]
     negative, smallest, largest = precision.bounds
@@ -47,13 +46,18 @@ def solve_ordinary(
     if tile.counts is None:
         ordinary &= (values[:, -1] >= -negative * first) & ~_is_asymmetric(tile.data, negative)
     if options.standardize:
-        safe = (variances >= SAFE_SMALLEST) & (variances <= SAFE_LARGEST)
-        if not safe.all():
+        is_single = tile.real == np.float32
+        safe = (variances >= SAFE_SMALLESTS[is_single]) & (variances <= SAFE_LARGESTS[is_single])
+        if perhaps(~safe):
             constant = variances == 0
             if tile.counts is not None:
                 constant &= _ranges(tile.data, options.center) == 0
             ordinary &= (safe | constant).all(axis=1)
-    suspect[...] = ~ordinary
+    elif not on_host:
+        ordinary &= ~(
+            eigen.is_deep(values, eigen.ranks_of(tile, options)) & eigen.is_graded(variances)
+        )
+    suspect |= ~ordinary
     _store(solution, tile, options, precision, out, slice(None))
 
 
@@ -63,32 +67,16 @@ def solve_any(
     precision: Precision,
     linalg: LinearAlgebra,
     out: Eigenpairs,
-    places: Array,
     status: Array,
 ) -> None:
-    """Solve the items at `places`, at any scale, or give each the status that says why not."""
-    step = max(1, _MOST_COPIED_ENTRIES // math.prod(tile.data.shape[1:]))
-    for start in range(0, len(places), step):
-        _solve_some(tile, options, precision, linalg, out, places[start : start + step], status)
-
-
-def _solve_some(
-    tile: Tile,
-    options: Options,
-    precision: Precision,
-    linalg: LinearAlgebra,
-    out: Eigenpairs,
-    places: Array,
-    status: Array,
-) -> None:
+    """Solve the items that have no status, at any scale, or give each the one that says why not."""
     xp = namespace(tile.data)
-    causes = _screen(tile.take(places), options, precision)
-    status[places] = causes
-    places = places[causes == 0]
+    _screen(tile, options, precision, status)
+    places = xp.flatnonzero(status == 0)
     if not len(places):
         return
     tile, units = _rescale(tile.take(places), options)
-    solution = eigen.solve(tile, options, out.components.shape[1], linalg)
+    solution = eigen.solve(tile, options, out.components.shape[1], linalg, refine=True)
     values = solution.values
     causes = xp.zeros(len(places), np.int8)
     mark(causes, xp.isnan(values).any(axis=1), Status.NO_CONVERGENCE)
@@ -157,10 +145,9 @@ def _is_asymmetric(matrices: Array, tolerance: float) -> Array:
     return (gaps > sizes[:, :, None] * sizes[:, None, :]).any(axis=(1, 2))
 
 
-def _screen(tile: Tile, options: Options, precision: Precision) -> Array:
-    """Return the statuses that show before anything is computed."""
+def _screen(tile: Tile, options: Options, precision: Precision, causes: Array) -> None:
+    """Mark the statuses that show before anything is computed."""
     xp = namespace(tile.data)
-    causes = xp.zeros(len(tile.data), np.int8)
     finite = xp.isfinite(tile.data.max(axis=(1, 2))) & xp.isfinite(tile.data.min(axis=(1, 2)))
     mark(causes, ~finite, Status.NOT_FINITE)
     if tile.counts is None:
@@ -171,7 +158,6 @@ def _screen(tile: Tile, options: Options, precision: Precision) -> Array:
         if tile.data.shape[1] > FEWEST_BLOCK_ROWS and constant.any():
             constant = (_ranges(tile.data, options.center) == 0).all(axis=1)
         mark(causes, constant, Status.NO_VARIANCE)
-    return causes
 
 
 def _ranges(tables: Array, center: bool) -> Array:

@@ -1,0 +1,60 @@
+"""Centring a table's columns block by block, before anything is multiplied."""
+
+from batchpca_kernels.common.ops import (
+    Flag,
+    Value,
+    Values,
+    by_precision,
+    filled,
+    select,
+    shared_inline,
+    sqrt,
+)
+from batchpca_kernels.limits import SAFE_LARGESTS, SAFE_SMALLESTS
+
+
+@shared_inline
+def centre_column(
+    column: Values,
+    p: int,
+    rows: int,
+    reference: Value,
+    present: Value,
+    weight: Value,
+    target: Values,
+    step: int,
+) -> tuple[Value, Value]:
+    """Copy the first `present` of `rows` entries, `p` apart, less `reference` and then their mean.
+
+    `weight` is one over their number, or zero to leave the mean in. Absent entries must equal
+    `reference`, and become zero. Returns that mean and the largest distance from `reference`.
+    """
+    total = peak = filled(reference, 0.0)
+    for r in range(rows):
+        value = column[r * p] - reference
+        total += value
+        peak = max(peak, abs(value))
+    mean = total * weight
+    for r in range(rows):
+        target[r * step] = select(present > r, column[r * p] - reference - mean, 0.0)
+    return mean, peak
+
+
+@shared_inline
+def block_weights(present: Value, earlier: Value, center: bool) -> tuple[Value, Value, Value]:
+    """Return the weights for a block of `present` rows that follows `earlier` ones.
+
+    They are the `weight` of `centre_column`; the block's share in the running mean; and the
+    factor that turns the gap between the two means into one more row, which adds their scatter.
+    """
+    share = select(present > 0.0, present / (present + earlier), 0.0)
+    weight = select(present > 0.0, filled(present, center) / present, 0.0)
+    return weight, share, sqrt(share * earlier)
+
+
+@shared_inline
+def is_safe(squares: Value, peak: Value) -> Flag:
+    """Whether a column's sum of squares is a number that kept its digits."""
+    return (squares <= by_precision(squares, SAFE_LARGESTS)) & (
+        (squares >= by_precision(squares, SAFE_SMALLESTS)) | (peak == 0.0)
+    )
