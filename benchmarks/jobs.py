@@ -7,7 +7,7 @@ from typing import NamedTuple
 import numpy as np
 
 import batchpca as bp
-import peers
+import formulas
 
 
 class Job(NamedTuple):
@@ -50,7 +50,7 @@ def _eigenvalues_job(count, p, target):
         return values, values
 
     make = functools.partial(matrices, count, p)
-    return Job("eigenvalues", (count, p, p), target, make, ours, peers.eigenvalues)
+    return Job("eigenvalues", (count, p, p), target, make, ours, formulas.eigenvalues)
 
 
 def _spectrum_job(shape, target, note="", **options):
@@ -59,7 +59,7 @@ def _spectrum_job(shape, target, note="", **options):
         return values, values[:, : min(shape[1:])]
 
     make = functools.partial(tables, shape, **options)
-    return Job(f"spectrum{note}", shape, target, make, ours, peers.spectrum)
+    return Job(f"spectrum{note}", shape, target, make, ours, formulas.spectrum)
 
 
 def _pca_job(shape, target, k=3, note="", **options):
@@ -67,7 +67,10 @@ def _pca_job(shape, target, k=3, note="", **options):
         result = bp.pca(X, k)
         return result, result.explained_variance_ratio
 
-    make, formula = functools.partial(tables, shape, **options), functools.partial(peers.pca, k=k)
+    make, formula = (
+        functools.partial(tables, shape, **options),
+        functools.partial(formulas.pca, k=k),
+    )
     return Job(f"pca k={k}{note}", shape, target, make, ours, formula, k)
 
 
@@ -78,7 +81,7 @@ def _metrics_job(shape, k, target=None, order="descending", dtype="float64"):
 
     notes = [note for note in (order, dtype) if note not in ("descending", "float64")]
     make = functools.partial(spectra, shape, order, dtype)
-    formula = functools.partial(peers.metrics, k=k, order=order)
+    formula = functools.partial(formulas.metrics, k=k, order=order)
     return Job(", ".join([f"metrics k={k}", *notes]), shape, target, make, ours, formula)
 
 
@@ -94,7 +97,7 @@ def _transform_job(shape):
         scores = fitted[0].transform(X)
         return scores, scores
 
-    return Job("transform k=3", shape, None, make, ours, peers.transform)
+    return Job("transform k=3", shape, None, make, ours, formulas.transform)
 
 
 def all_jobs():

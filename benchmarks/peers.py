@@ -19,63 +19,6 @@ _POOL = ThreadPoolExecutor(CORES)
 _BLAS = ThreadpoolController().select(user_api="blas")
 
 
-def _descending(xp, values):
-    return values.flip(-1) if xp is torch else values[..., ::-1]
-
-
-def _row_sums(xp, values, by_product):
-    return values @ xp.ones(values.shape[-1], dtype=values.dtype) if by_product else values.sum(-1)
-
-
-def _centred(xp, tables, by_product):
-    n = tables.shape[1]
-    sums = xp.ones(n, dtype=tables.dtype) @ tables if by_product else tables.sum(1)
-    return tables - (sums / n)[:, None]
-
-
-def _small_side_products(centred):
-    n, p = centred.shape[1:]
-    transposed = centred.swapaxes(1, 2)
-    return (centred @ transposed if n < p else transposed @ centred) / (n - 1)
-
-
-# Every formula's first output is compared with ours. `by_product` sums by a matrix product,
-# which is often faster; both ways are timed.
-
-
-def eigenvalues(xp, matrices, by_product):
-    return (_descending(xp, xp.linalg.eigvalsh(matrices)),)
-
-
-def spectrum(xp, tables, by_product):
-    return eigenvalues(xp, _small_side_products(_centred(xp, tables, by_product)), by_product)
-
-
-def metrics(xp, values, by_product, k, order="descending"):
-    if order == "ascending":
-        values = _descending(xp, values)
-    elif order == "shuffled":
-        values = values.sort(-1, descending=True)[0] if xp is torch else xp.sort(values)[:, ::-1]
-    head, tail = values[:, :k], _row_sums(xp, values[:, k:], by_product)
-    total = _row_sums(xp, head, by_product) + tail
-    ratios = head / total[:, None]
-    return ratios, head, ratios.cumsum(-1), tail / max(values.shape[1] - k, 1), total
-
-
-def pca(xp, tables, by_product, k):
-    centred = _centred(xp, tables, by_product)
-    values, vectors = xp.linalg.eigh(_small_side_products(centred))
-    components = _descending(xp, vectors[:, :, -k:]).swapaxes(1, 2)
-    if tables.shape[1] < tables.shape[2]:
-        components = components @ centred
-        components = components / xp.sqrt((components * components).sum(-1))[:, :, None]
-    return *metrics(xp, _descending(xp, values), by_product, k), components
-
-
-def transform(xp, tables, mean, components, by_product):
-    return ((tables - mean[:, None]) @ components.swapaxes(1, 2),)
-
-
 def _numpy(formula, arrays):
     return lambda: formula(np, *arrays)
 

@@ -21,6 +21,7 @@ from pathlib import Path
 import numpy as np
 
 import batchpca as bp
+import formulas
 import peers
 import startup
 from jobs import all_jobs
@@ -56,7 +57,7 @@ def measure(job):
     ours = median_seconds(lambda: job.ours(*arrays))
     seconds = {}
     for name, prepare in peers.BATCHED.items() if job.formula else ():
-        ways = [False] if job.formula is peers.eigenvalues else [False, True]
+        ways = [False] if job.formula is formulas.eigenvalues else [False, True]
         calls = (prepare(functools.partial(job.formula, by_product=way), arrays) for way in ways)
         seconds[name] = min(checked_seconds(name, call, expected) for call in calls)
     if job.loop_components:

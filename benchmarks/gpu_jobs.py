@@ -1,0 +1,139 @@
+"""The jobs that are timed on a GPU, with their targets."""
+
+import functools
+import math
+
+import batchpca as bp
+import formulas
+from gpu_peers import available, median_seconds, peer_seconds
+
+_GIGABYTE = 2**30
+
+
+def tables(cupy, shape, dtype):
+    """Return correlated rows, away from the origin."""
+    rng, p = cupy.random.default_rng(0), shape[-1]
+    mixing = rng.standard_normal((p, p), dtype=dtype) / (4 * math.sqrt(p))
+    rows = rng.standard_normal(shape, dtype=dtype)
+    rows += (rows.reshape(-1, p) @ mixing).reshape(shape)
+    rows += 3
+    return rows
+
+
+def scaled(shape, scale):
+    """Shorten the batch, or the rows of a single table."""
+    count, n, p = shape
+    return (
+        (max(1, round(count * scale)), n, p) if count > 1 else (1, max(2 * p, round(n * scale)), p)
+    )
+
+
+def beside_peers(cupy, ours, formula, arrays, target):
+    """`ours` returns the array that the first result of `formula` must agree with."""
+    expected = ours()[:100].get()
+    row = {"ours": median_seconds(cupy, ours), "peers": {}, "target": target}
+    for name in available():
+        try:
+            row["peers"][name] = peer_seconds(cupy, name, formula, arrays, expected)
+        except Exception as error:
+            # cuSOLVER refuses some batches that we take.
+            row["peers"][name] = {"failed": f"{type(error).__name__}: {error}"[:300]}
+    times = {name: peer["seconds"] for name, peer in row["peers"].items() if "seconds" in peer}
+    if not times:
+        raise RuntimeError(f"no peer ran: {row['peers']}")
+    return row | {
+        "fastest_peer": min(times, key=times.get),
+        "ratio": min(times.values()) / row["ours"],
+    }
+
+
+def _metrics(cupy, p, dtype, scale):
+    count, k = max(1, round(scale * _GIGABYTE / p / int(dtype[1]))), p // 4
+    values = abs(cupy.random.default_rng(0).standard_normal((count, p), dtype=dtype))
+    values = cupy.ascontiguousarray(values.cumsum(axis=1)[:, ::-1])
+    row = beside_peers(
+        cupy,
+        lambda: bp.quality_metrics(values, k).explained_variance_ratio,
+        functools.partial(formulas.metrics, by_product=False, k=k),
+        [values],
+        target=3,
+    )
+    copy = values.copy()
+    bandwidth = 2 * values.nbytes / median_seconds(cupy, lambda: cupy.copyto(copy, values))
+    moved = values.nbytes + count * (3 * k + 2) * values.dtype.itemsize
+    return row | {"share_of_copy_bandwidth": moved / row["ours"] / bandwidth}
+
+
+def _decomposition(cupy, shape, dtype, k, target):
+    X = tables(cupy, shape, dtype)
+    if k:
+        formula = functools.partial(formulas.pca, by_product=False, k=k)
+        return beside_peers(
+            cupy, lambda: bp.pca(X, k).explained_variance_ratio, formula, [X], target
+        )
+    formula = functools.partial(formulas.spectrum, by_product=False)
+    return beside_peers(cupy, lambda: bp.spectrum(X)[:, : shape[1]], formula, [X], target)
+
+
+def _from_host(cupy, shape, k):
+    X, seconds = tables(cupy, shape, "f8").get(), {}
+    k = min(k, X.shape[2])
+    for backend in ("cuda", "cpu", "auto"):
+        chosen = bp.pca(X, k, backend=backend).backend
+        seconds[backend] = median_seconds(cupy, functools.partial(bp.pca, X, k, backend=backend))
+    best = min(seconds["cuda"], seconds["cpu"])
+    return {
+        "ours": seconds["auto"],
+        "seconds": seconds,
+        "chosen": chosen,
+        "over_best": seconds["auto"] / best,
+    }
+
+
+def _named(name, shape, *notes):
+    return ", ".join([name, " x ".join(map(str, shape)), *notes])
+
+
+def measurements(cupy, scale):
+    """Yield each job's name, and a function that measures it. The headline jobs come first."""
+    shapes = [
+        ((1_000_000, 20, 3), 10), ((200_000, 64, 8), 10), ((100_000, 64, 32), 10),
+        ((10_000, 128, 64), 3), ((10_000, 256, 128), 3), ((1, 20_000_000, 64), 2),
+        ((100, 512, 256), 1), ((10_000, 16, 256), None),
+    ]  # fmt: skip
+    for shape, target in shapes:
+        shape = scaled(shape, scale)
+        for dtype in ("f4", "f8"):
+            for k in (3, 0) if (target or 0) >= 3 else (3,):
+                name = _named("pca k=3" if k else "spectrum", shape, dtype)
+                yield name, functools.partial(_decomposition, cupy, shape, dtype, k, target)
+    for p in (8, 64, 1024):
+        for dtype in ("f4", "f8"):
+            yield (
+                f"metrics k={p // 4}, p={p}, {dtype}",
+                functools.partial(_metrics, cupy, p, dtype, scale),
+            )
+    for shape in [(1, 150, 4), (100, 50, 16)]:
+        shape = scaled(shape, scale)
+        yield (
+            _named("small call", shape),
+            functools.partial(_decomposition, cupy, shape, "f8", 2, None),
+        )
+    for shape, k in [((1_000, 20, 3), 2), ((1_000_000, 20, 3), 2), ((10_000, 128, 64), 64),
+                     ((1_000, 256, 128), 3), ((8, 1_024, 512), 3)]:  # fmt: skip
+        shape = scaled(shape, scale)
+        yield _named(f"from the host k={k}", shape), functools.partial(_from_host, cupy, shape, k)
+
+
+def describe(row):
+    text = f"{row['job']:48}{row['ours'] * 1e3:9.3f} ms"
+    if "ratio" in row:
+        text += f"{row['ratio']:8.1f}x {row['fastest_peer']}"
+        text += f", MISSES {row['target']}x" * (row["ratio"] < (row["target"] or 0))
+    if "share_of_copy_bandwidth" in row:
+        text += f", {row['share_of_copy_bandwidth']:.0%} of the copy bandwidth"
+    if "chosen" in row:
+        text += (
+            f"  auto chose {row['chosen']}, and took {row['over_best']:.2f} of the better's time"
+        )
+    return text
