@@ -67,3 +67,34 @@ def pca(xp, tables, by_product, k):
 
 def transform(xp, tables, mean, components, by_product):
     return ((tables - mean[:, None]) @ components.swapaxes(1, 2),)
+
+
+def windows(xp, table, window, start, stop):
+    """Return a view of the windows that start at these rows."""
+    rows = table[start : stop + window - 1]
+    if xp.__name__ == "torch":
+        return rows.unfold(0, window, 1).swapaxes(1, 2)
+    if xp.__name__ == "jax.numpy":
+        return rows[xp.arange(stop - start)[:, None] + xp.arange(window)]
+    shape, strides = (stop - start, window, rows.shape[1]), (rows.strides[0], *rows.strides)
+    return xp.lib.stride_tricks.as_strided(rows, shape, strides)
+
+
+def gathered(xp, table, indices):
+    if xp.__name__ == "torch":
+        return table.index_select(0, indices.reshape(-1)).reshape(*indices.shape, -1)
+    return table.take(indices, axis=0)
+
+
+def of_covariances(xp, matrices, k):
+    if not k:
+        return eigenvalues(xp, matrices, False)
+    values, vectors = xp.linalg.eigh(matrices)
+    return *metrics(xp, _descending(xp, values), True, k), _descending(xp, vectors[:, :, -k:])
+
+
+def padded_groups(xp, table, indices, present, k):
+    """`present` is 1 where `indices` holds a row of the group, and 0 for its padding."""
+    rows, sizes = gathered(xp, table, indices), present.sum(-1)[:, None, None]
+    centred = (rows - present[:, None] @ rows / sizes) * present[:, :, None]
+    return of_covariances(xp, centred.swapaxes(1, 2) @ centred / (sizes - 1), k)

@@ -11,6 +11,7 @@ import importlib.metadata
 import json
 import os
 import platform
+import signal
 import subprocess
 import sys
 import time
@@ -58,6 +59,16 @@ def _driver_release():
         return None
 
 
+def _interrupted(process):
+    """Let pytest report the failures so far, unless it hangs in a kernel."""
+    process.send_signal(signal.SIGINT)
+    try:
+        return process.communicate(timeout=2)[0]
+    except subprocess.TimeoutExpired:
+        process.kill()
+        return process.communicate()[0]
+
+
 def run_tests(only, end, variables=(("BATCHPCA_TEST_GPU", "1"),)):
     """Run the tests that use CUDA, in several processes, since most of their time is compiling."""
     count = min(_MOST_TEST_PROCESSES, bp.get_num_threads())
@@ -79,11 +90,11 @@ def run_tests(only, end, variables=(("BATCHPCA_TEST_GPU", "1"),)):
         try:
             text = process.communicate(timeout=max(1, end - time.monotonic()))[0]
         except subprocess.TimeoutExpired:
-            process.kill()
-            text = process.communicate()[0] + "\nstopped: out of time"
+            text = _interrupted(process) + "\nstopped: out of time"
         codes.append(process.returncode)
-        summaries.append(text.strip().splitlines()[-1])
-        print(summaries[-1] if process.returncode in (0, 5) else text, flush=True)
+        is_fine = process.returncode in (0, 5)
+        summaries.append(text.strip().splitlines()[-1] if is_fine else text[-20_000:])
+        print(summaries[-1], flush=True)
     # pytest returns 5 for a share without tests.
     return {"passed": 0 in codes and set(codes) <= {0, 5}, "summaries": summaries}
 
@@ -125,7 +136,7 @@ def main(arguments=None):
         for name, measure in module.measurements(cupy, options.scale):
             if options.only in name:
                 rows.append({"job": name} | _attempt(measure, end))
-                failed |= "error" in rows[-1]
+                failed |= "ours" not in rows[-1]
                 print(module.describe(rows[-1]) if "ours" in rows[-1] else rows[-1], flush=True)
                 cupy.get_default_memory_pool().free_all_blocks()
                 save()

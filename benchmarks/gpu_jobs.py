@@ -64,8 +64,17 @@ def _metrics(cupy, p, dtype, scale):
     return row | {"share_of_copy_bandwidth": moved / row["ours"] / bandwidth}
 
 
-def _decomposition(cupy, shape, dtype, k, target):
-    X = tables(cupy, shape, dtype)
+def harder(X, variant):
+    """Give the rows a strong common factor, or put a column in another unit."""
+    if variant == "spiked":
+        X += X[:, :, :1] * 3
+    elif variant == "mixed units":
+        X[:, :, 1] *= 1e-4
+    return X
+
+
+def _decomposition(cupy, shape, dtype, k, target, variant=""):
+    X = harder(tables(cupy, shape, dtype), variant)
     if k:
         formula = functools.partial(formulas.pca, by_product=False, k=k)
         return beside_peers(
@@ -113,6 +122,10 @@ def measurements(cupy, scale):
                 f"metrics k={p // 4}, p={p}, {dtype}",
                 functools.partial(_metrics, cupy, p, dtype, scale),
             )
+    for variant, dtype in [("spiked", "f4"), ("mixed units", "f8")]:
+        shape = scaled((10_000, 128, 64), scale)
+        name = _named("spectrum", shape, dtype, variant)
+        yield name, functools.partial(_decomposition, cupy, shape, dtype, 0, 3, variant)
     for shape in [(1, 150, 4), (100, 50, 16)]:
         shape = scaled(shape, scale)
         yield (

@@ -63,20 +63,29 @@ def _free_cached_memory(cupy):
 def peer_seconds(cupy, name, formula, arrays, expected):
     """Check a peer against `expected`, and time it.
 
-    One that loops over the batch could take minutes. It is timed on the largest share of the batch
-    that it gets through quickly, and that time is scaled up.
+    One that loops over the batch could take minutes. It is timed on growing shares of the batch
+    while it gets through them quickly, and its best rate counts.
     """
     _free_cached_memory(cupy)
     count = len(arrays[0])
     shares = _PROBE_SHARES if name == "torch" else _PROBE_SHARES[1:]
+    timed = {}
     for size in sorted({max(1, round(count * share)) for share in shares}):
-        call, fetch = available()[name](cupy, formula, [array[:size] for array in arrays])
-        found = fetch(call()[0][:100])
+        try:
+            call, fetch = available()[name](cupy, formula, [array[:size] for array in arrays])
+            found = fetch(call()[0][:100])
+        except Exception as error:
+            if not timed:
+                raise
+            # A user would cut a batch that cuSOLVER refuses into such shares.
+            return timed | {"failed_items": size, "failure": str(error)[:200]}
         wanted = expected[: len(found)]
         tolerance = 5e-3 if wanted.dtype == np.float32 else 1e-9
         if not abs(found - wanted).max() <= tolerance * abs(wanted).max():
             raise ValueError(f"{name} and batchpca disagree by {abs(found - wanted).max():.3g}")
         seconds = median_seconds(cupy, call)
+        if not timed or seconds * count / size < timed["seconds"]:
+            timed = {"seconds": seconds * count / size, "timed_items": size}
         if seconds > _LONG_ENOUGH:
             break
-    return {"seconds": seconds * count / size, "timed_items": size}
+    return timed

@@ -5,7 +5,7 @@ from unittest import mock
 
 import batchpca as bp
 from batchpca.backends.cuda import policy
-from gpu_jobs import scaled, tables
+from gpu_jobs import harder, scaled, tables
 from gpu_peers import median_seconds
 
 _NO_THREAD = {"LARGEST_THREAD_ORDER": 0}
@@ -32,8 +32,8 @@ SWEEPS = [
 ]  # fmt: skip
 
 
-def _compare(cupy, shape, dtype, sides):
-    X, seconds = tables(cupy, shape, dtype), {}
+def _compare(cupy, shape, dtype, sides, variant=""):
+    X, seconds = harder(tables(cupy, shape, dtype), variant), {}
     for side in sides:
         with mock.patch.multiple(policy, **SETTINGS[side]):
             bp.pca(X, 3)
@@ -60,6 +60,12 @@ def measurements(cupy, scale):
                 shape = scaled(shape, scale)
                 name = f"{threshold}, {' x '.join(map(str, shape))}, {dtype}"
                 yield name, functools.partial(_compare, cupy, shape, dtype, sides)
+    # float32 does not resolve these, so it is tried in vain.
+    shape, sides = scaled((10_000, 128, 64), scale), SWEEPS[-1][1:3]
+    yield (
+        "SECONDS_WORTH_FLOAT32, spiked",
+        functools.partial(_compare, cupy, shape, "f4", sides, "spiked"),
+    )
     yield "CALL_SECONDS", functools.partial(_transfer, cupy, (1, 20, 3))
     yield "BYTES_PER_SECOND", functools.partial(_transfer, cupy, scaled((30_000, 1000, 4), scale))
 

@@ -22,6 +22,8 @@ class Job(NamedTuple):
     formula: Callable | None
     loop_components: int | None = None
     """The n_components of the scikit-learn loop, where there is one."""
+    own_peers: Callable | None = None
+    """Takes the arrays and the expected result; returns the seconds of each peer."""
 
 
 def tables(shape, dtype=float, units=1.0, order="C"):

@@ -49,6 +49,25 @@ def _numpy_on_threads(formula, arrays):
 BATCHED = {"numpy": _numpy, "torch": _torch, "jax": _jax, "numpy+threads": _numpy_on_threads}
 
 
+def in_chunks(chunk, count, step, *arrays):
+    """Return calls that join `chunk(xp, start, stop, *arrays)` over cache-sized chunks."""
+    spans = [(start, min(start + step, count)) for start in range(0, count, step)]
+
+    def joined(xp, parts):
+        return [xp.concatenate(results) for results in zip(*parts, strict=True)]
+
+    def on_threads():
+        with _BLAS.limit(limits=1):
+            return joined(np, _POOL.map(lambda span: chunk(np, *span, *arrays), spans))
+
+    tensors = list(map(torch.from_numpy, arrays))
+    return {
+        "numpy": lambda: joined(np, [chunk(np, *span, *arrays) for span in spans]),
+        "torch": lambda: joined(torch, [chunk(torch, *span, *tensors) for span in spans]),
+        "numpy+threads": on_threads,
+    }
+
+
 def scikit_learn_loop(tables, k):
     # The fastest exact solvers; at some sizes the default is randomized.
     solver = "full" if tables.shape[1] < tables.shape[2] else "covariance_eigh"

@@ -14,41 +14,19 @@ import functools
 import importlib.metadata
 import json
 import platform
-import statistics
-import time
 from pathlib import Path
-
-import numpy as np
 
 import batchpca as bp
 import formulas
 import peers
 import startup
+import table_jobs
 from jobs import all_jobs
+from timing import checked_seconds, median_seconds
 
 RESULTS = Path(__file__).parent / "results" / "cpu.json"
 # Not a library's own batched call, so it gets a ratio of its own.
 HAND_THREADED = "numpy+threads"
-
-
-def median_seconds(call):
-    # The previous contender's idle threads spin for a while.
-    time.sleep(0.2)
-    call()
-    times, start = [], time.perf_counter()
-    while len(times) < 3 or time.perf_counter() - start < 0.4:
-        before = time.perf_counter()
-        call()
-        times.append(time.perf_counter() - before)
-    return statistics.median(times)
-
-
-def checked_seconds(name, call, expected):
-    found = np.asarray(call()[0]).reshape(expected.shape)
-    tolerance = 2e-3 if expected.dtype == np.float32 else 1e-9
-    if not np.abs(found - expected).max() <= tolerance * np.abs(expected).max():
-        raise SystemExit(f"{name} and batchpca disagree by {np.abs(found - expected).max():.3g}")
-    return median_seconds(call)
 
 
 def measure(job):
@@ -68,6 +46,8 @@ def measure(job):
         seconds["scikit-learn"] = (
             checked_seconds("scikit-learn", loop, wanted) * len(stack) / len(some)
         )
+    if job.own_peers:
+        seconds = job.own_peers(*arrays, expected)
     fastest = min(seconds.keys() - {HAND_THREADED}, key=seconds.get)
     row = {
         "job": job.name, "shape": job.shape, "seconds": ours, "peer_seconds": seconds,
@@ -125,7 +105,7 @@ def main():
     options = parser.parse_args()
     report = {"machine": machine(), "jobs": []}
     print(report["machine"], HEADER, sep="\n\n")
-    for job in all_jobs():
+    for job in [*all_jobs(), *table_jobs.all_jobs()]:
         if options.only in job.name:
             report["jobs"].append(measure(job))
             print(table_row(report["jobs"][-1]), flush=True)

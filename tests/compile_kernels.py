@@ -36,6 +36,9 @@ def run_every_kernel():
                 bp.pca(matrices, 1, **options)
         bp.pca(rng.standard_normal((300, 2)).astype(dtype), 1, **options)
         bp.pca(rng.standard_normal((2, 40)).astype(dtype), 1, **options)
+        table = rng.standard_normal((300, 2)).astype(dtype)
+        bp.pca(bp.bootstrap(table, 2), 1, **options)
+        bp.pca(bp.rolling(table, 20), 1, **options)
         for length in (3, 40):
             for k, result in [(1, "f4"), (0.5, "f4"), (1, "f8")]:
                 bp.quality_metrics(np.ones(length, dtype), k, dtype=result, **options)
@@ -58,11 +61,18 @@ def launched_variants():
 def arithmetic_of(kernel, signature):
     """Return the dtype that a variant computes in: that of its scratch or of its sums."""
     arguments = dict(zip(kernel.function.__code__.co_varnames, signature, strict=False))
-    for path in ("packed", "problem.packed", "target.packed", "cut.unlisted.data", "taus"):
+    for path in (
+        "packed",
+        "problem.packed",
+        "target.packed",
+        "cut.unlisted.data",
+        "taus",
+        "out.matrix",
+    ):
         name, *fields = path.split(".")
         kind = arguments.get(name)
         for field in fields if kind is not None else ():
-            kind = kind[kind.fields.index(field)]
+            kind = kind[kind.fields.index(field)] if field in getattr(kind, "fields", ()) else None
         if kind is not None:
             return str(kind.dtype)
     return "float32"

@@ -16,7 +16,7 @@ from batchpca.backends.cuda import costs, policy
 ON_GPU = os.environ["NUMBA_ENABLE_CUDASIM"] == "0"
 """Whether the CUDA tests use a real card, as they do in benchmarks/gpu.py."""
 ROOT = Path(__file__).parents[1]
-PUBLIC_DATA = ROOT.parent / "shared" / "data"
+PUBLIC_DATA = ROOT / "shared/data" if (ROOT / "shared").is_dir() else ROOT.parent / "shared/data"
 
 settings.register_profile(
     "seeded",

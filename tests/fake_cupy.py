@@ -16,20 +16,30 @@ import numpy as np
 
 # Only these exist, and test_cuda_compile.py checks that CuPy has each of them.
 FUNCTIONS = """
-add arange argsort ascontiguousarray broadcast_to clip concatenate copyto count_nonzero einsum
-empty exp flatnonzero frexp full isfinite isinf isnan ldexp log maximum minimum multiply ones
-sign sort sqrt stack subtract take_along_axis unique unravel_index where zeros
+add arange argsort ascontiguousarray bincount broadcast_to clip concatenate copyto count_nonzero
+empty exp flatnonzero frexp full isfinite isinf isnan ldexp log maximum minimum multiply
+ones sign sort sqrt stack subtract take_along_axis unique unravel_index where zeros
 """.split()  # noqa: SIM905
 LINALG = ["eigh", "eigvalsh", "qr", "svd"]
 METHODS = """
-all any argmax astype copy cumsum diagonal max min ravel reshape sum swapaxes tolist
+all any argmax astype copy cumsum diagonal max min ravel reshape sum swapaxes take tolist view
 """.split()  # noqa: SIM905
 _OPERATORS = """
-abs neg invert add sub mul truediv pow matmul and or lshift rshift radd rsub rmul rtruediv rand ror
-lt le gt ge eq ne iadd isub imul itruediv iand ior getitem setitem bool int float len
+abs neg invert add sub mul truediv pow matmul and or lshift rshift floordiv mod xor rpow radd rsub
+rmul rtruediv rand ror lt le gt ge eq ne iadd isub imul itruediv iand ior
+ixor irshift getitem setitem bool int float len
 """.split()  # noqa: SIM905
 # What these return has a size or a value that the host must know.
-_WAITING = {"flatnonzero", "unique", "unravel_index", "tolist", "__bool__", "__int__", "__float__"}
+_WAITING = {
+    "bincount",
+    "flatnonzero",
+    "unique",
+    "unravel_index",
+    "tolist",
+    "__bool__",
+    "__int__",
+    "__float__",
+}
 
 
 class OutOfMemoryError(MemoryError):
@@ -257,6 +267,11 @@ def _from_dlpack(value):
         return DeviceArray(value.host)
 
 
+def _strided(array, shape, strides):
+    with array.device:
+        return DeviceArray(np.lib.stride_tricks.as_strided(array.host, shape, strides))
+
+
 def _generator(seed):
     return SimpleNamespace(
         standard_normal=_on_device(np.random.default_rng(seed).standard_normal, "")
@@ -280,6 +295,7 @@ def install(monkeypatch):
     cupy.linalg = SimpleNamespace(
         **{name: _on_device(getattr(np.linalg, name), name) for name in LINALG}
     )
+    cupy.lib = SimpleNamespace(stride_tricks=SimpleNamespace(as_strided=_strided))
     cupy.random = SimpleNamespace(default_rng=_generator)
     cupy.get_default_memory_pool = lambda: card
     cupy.cuda = SimpleNamespace(

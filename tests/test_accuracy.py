@@ -261,3 +261,17 @@ def test_singular_float32_covariances_in_mixed_units_whiten_to_zero():
     rows = G(40, 30, 3) @ G(40, 3, 6, seed=1) * np.logspace(0, 5, 6)
     result = bp.pca(bp.covariances((rows.swapaxes(1, 2) @ rows).astype("f4")))
     assert_array_equal(result.transform(G(4, 6), whiten=True)[:, :, 3:], 0)
+
+
+def test_small_eigenvalues_of_float32_covariances_that_rounding_made_indefinite():
+    rows = G(30, 4, 8) * np.logspace(0, 4, 8)
+    matrices = (rows.swapaxes(1, 2) @ rows).astype("f4")
+    expected = np.maximum(np.linalg.eigvalsh(matrices.astype(float))[:, ::-1], 0)
+    found = bp.spectrum(bp.covariances(matrices))
+    assert (abs(found - expected) <= 1e-3 * expected + 1e-13 * expected[:, :1]).all()
+
+
+def test_no_noise_is_left_beyond_the_features_of_a_short_spectrum():
+    spectra = [np.arange(9.0, 0, -1), np.arange(10.0, 0, -1)]
+    curve = bp.quality_curve(spectra, n_features=[10, 10], total_variance=[45.5, 55])
+    assert_allclose(curve.noise_variance[0, 8:], [0.5, 0])

@@ -166,6 +166,7 @@ def raiser(error):
         ("cupy", "cupy is not installed.*cuda13.*cuda12"),
         ("numba_cuda", r"numba-cuda is not installed.*\[cuda13\]"),
         ("import", "fails to load, as it does when built for another CUDA.*libcudart"),
+        ("nvvm", "cannot load NVVM.*cuda13"),
         ("driver", "finds no NVIDIA driver"),
         ("old driver", r"built for a newer CUDA than the driver's 12.4.*\[cuda12\]"),
         ("device", "finds no CUDA device.*CUDA_VISIBLE_DEVICES"),
@@ -179,6 +180,8 @@ def test_without_a_gpu_the_error_and_the_config_say_why(
     if fault == "import":
         failing = SimpleNamespace(import_module=raiser(ImportError("libcudart.so.13")))
         monkeypatch.setattr(availability, "importlib", failing)
+    elif fault == "nvvm":
+        monkeypatch.setattr("batchpca_kernels.cuda.runtime.can_compile", lambda: False)
     elif fault == "toolkit":
         stand_in.cuda.nvrtc.getVersion = raiser(RuntimeError("libnvrtc.so.13"))
     elif fault in ("driver", "old driver", "device"):

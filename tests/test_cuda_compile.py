@@ -20,6 +20,7 @@ pytestmark = pytest.mark.skipif(
 
 # A table's mean is kept in float64, and so are the sums that merge a long table's segments.
 ASKED_FOR_FLOAT64 = {"scatter": 3, "merge": 200}
+FLOAT64_ONLY = {"orthonormalise", "solve_graded", "scan_heads", "scan_tails"}
 
 NAMES = """
 import cupy, cupyx, fake_cupy, pytest, sys, types
@@ -54,9 +55,11 @@ def test_every_kernel_compiles_without_spills_or_stray_float64(run_python):
         assert {r["kernel"].split("-")[0] for r in reports if r["card"] == card} == defined
     assert [r for r in reports if r["spilled_bytes"]] == []
     singles = [r for r in reports if r["arithmetic"] == "float32"]
-    assert {r["kernel"].split("-")[0] for r in singles} == defined - {"orthonormalise"}
+    assert {r["kernel"].split("-")[0] for r in singles} == defined - FLOAT64_ONLY
     assert [
-        r for r in singles if r["float64_operations"] > ASKED_FOR_FLOAT64.get(r["kernel"], 0)
+        r
+        for r in singles
+        if r["float64_operations"] > ASKED_FOR_FLOAT64.get(r["kernel"].split("-")[0], 0)
     ] == []
     # Only the eigenvalues and their order may be in memory; a matrix there would be far slower.
     assert max(r["stack_bytes"] for r in reports) <= 2 * 6 * 8

@@ -75,6 +75,7 @@ def test_jax_arrays(cupy):
     assert isinstance(result.components, jax.Array)
     assert_allclose(result.noise_variance, bp.pca(tables, 2).noise_variance, 1e-4)
     assert_array_equal(result.n_components, 2)
+    assert_array_equal(result[1].explained_variance * 2, result.explained_variance[1] * 2)
 
 
 def test_numba_arrays(cupy):

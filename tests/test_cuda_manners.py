@@ -154,6 +154,11 @@ class Described(Foreign):
 
 class NumbaArray(Described):
     __cuda_ndarray__ = True
+    stream = "the stream at 55"
+
+    def bind(self, stream):
+        self.bound = stream
+        return self
 
 
 @pytest.fixture
@@ -181,6 +186,7 @@ def test_other_libraries_get_their_own_arrays_back(stand_in, kind, stream):
     assert {pointer for _, pointer in stand_in.card.events} == {stream}
     assert stand_in.card.waits == 1
     assert result._mean.device.id == 1
+    assert kind is not NumbaArray or result.components.bound == NumbaArray.stream
     values = kind(bp.spectrum(tables))
     for found, wanted in [
         (result.components, expected.components),
@@ -200,6 +206,17 @@ def test_other_libraries_get_their_own_arrays_back(stand_in, kind, stream):
         assert_allclose(found.host, wanted, 1e-11)
     assert_allclose(result.transform(tables), expected.transform(tables), 1e-11)
     assert "noise_variance" in repr(result[0])
+
+
+@pytest.mark.usefixtures("libraries")
+def test_a_method_is_ordered_on_the_stream_of_its_rows(stand_in, monkeypatch):
+    result, streams = bp.pca(Tensor(G(9, 3)), 2), []
+    note = lambda *args: streams.append(stand_in.cuda.get_current_stream().ptr)  # noqa: E731
+    monkeypatch.setattr("batchpca.backends.cuda.engine.project", note)
+    with stand_in.cuda.Device(1), stand_in.cuda.Stream() as stream:
+        result.transform(stand_in.asarray(G(4, 3)))
+        result.transform(G(4, 3))
+    assert streams == [stream.ptr, 77]
 
 
 @pytest.mark.usefixtures("libraries")

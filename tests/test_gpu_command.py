@@ -79,7 +79,7 @@ def test_the_tests_are_shared_out_and_stopped_in_time(gpu):
     report = gpu.run_tests("test_the_choice_of_solver", time.monotonic() + 100, variables={})
     assert report["passed"]
     assert sum(int(line.split()[0]) for line in report["summaries"] if "passed" in line) == 8
-    assert gpu.run_tests("cuda", 0, variables={})["summaries"][0] == "stopped: out of time"
+    assert gpu.run_tests("cuda", 0, variables={})["summaries"][0].endswith("out of time")
 
 
 def test_the_command_fails_without_a_gpu(gpu, stand_in):

@@ -70,3 +70,56 @@ class Model(NamedTuple):
     """`(b,)`: one over the noise's deviation."""
     constant: Any
     """`(b,)`: the log-likelihood of the mean."""
+
+
+class Partials(NamedTuple):
+    """The moments of some stretches of rows, in float64. They merge with no subtraction."""
+
+    weight: Any
+    """The sum of the rows' weights, as of the last row."""
+    pairs: Any
+    """The chance that two rows drawn by weight are different ones: 1 - 1/n for plain rows."""
+    last: Any
+    """The number of the last row with a weight."""
+    high: Any
+    """`(..., p)`: the mean is `high + low`, which keeps its digits far from the origin."""
+    low: Any
+    matrix: Any
+    """`(..., p, p)`: the scatter over the weight, which overflows no sooner than the variance."""
+
+
+class Stretch(NamedTuple):
+    """Some neighbouring rows of a table."""
+
+    rows: Any
+    """float32 or float64."""
+    low: Any
+    """float64: what the rows lack of the table's digits; or empty."""
+    weights: Any
+    """float64, or empty."""
+    first: int
+    """The number of the first in the table."""
+
+
+class Scan(NamedTuple):
+    """Items whose windows end before row `item * step + reach`.
+
+    The windows of a run overlap, and each is merged from three parts. For run r, which starts at
+    row s = r * run * step, they are:
+
+    - a head, from row `item * step` to the start of the next run; only rolling windows have one;
+    - the run's seed, if there are seeds, from there or from row 0 up to row `s + skip`;
+    - a tail, from there on.
+
+    Heads grow backwards and tails forwards, so a window costs the same whatever its length.
+    """
+
+    first: int
+    size: int
+    """The number of items."""
+    run: int
+    step: int
+    skip: int
+    reach: int
+    decay: float
+    """What a row's weight is multiplied by with each later row."""

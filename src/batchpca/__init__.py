@@ -2,7 +2,11 @@
 
 from batchpca._version import __version__
 from batchpca.backends.threads import get_num_threads, set_num_threads
+from batchpca.batches.bootstrap import bootstrap
 from batchpca.batches.covariance import covariances
+from batchpca.batches.groups import groups
+from batchpca.batches.subsets import subsets
+from batchpca.batches.windows import ewm, expanding, rolling
 from batchpca.config import show_config
 from batchpca.decomposition import pca, spectrum
 from batchpca.metrics import effective_rank, participation_ratio, quality_curve, quality_metrics
@@ -16,14 +20,20 @@ __all__ = [
     "QualityMetrics",
     "Status",
     "__version__",
+    "bootstrap",
     "covariances",
     "effective_rank",
+    "ewm",
+    "expanding",
     "get_num_threads",
+    "groups",
     "participation_ratio",
     "pca",
     "quality_curve",
     "quality_metrics",
+    "rolling",
     "set_num_threads",
     "show_config",
     "spectrum",
+    "subsets",
 ]

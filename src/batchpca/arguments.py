@@ -55,3 +55,23 @@ def check_counts(value: Any, name: str, shape: tuple[int, ...]) -> Array:
     if counts.min(initial=0) < 0:
         raise ValueError(f"{name} must not be negative, but holds {counts.min()}.")
     return counts
+
+
+def seed_from(rng: Any) -> int:
+    """Return a seed drawn from `rng`, which is whatever `numpy.random.default_rng` takes."""
+    try:
+        return int(np.random.default_rng(rng).integers(2**63))
+    except (TypeError, ValueError) as error:
+        raise type(error)(
+            f"rng must be None, a seed of 0 or more, or a numpy.random.Generator, not {rng!r}."
+        ) from None
+
+
+def check_samples(value: Any, shape: tuple[int, ...]) -> Array:
+    """Return numbers of rows, which are sums of weights if they are not integers."""
+    samples = check_per_item(value, "n_samples", shape)
+    if samples.dtype.kind != "f":
+        return check_counts(value, "n_samples", shape)
+    if not ((samples >= 0) & (samples < np.inf)).all():
+        raise ValueError(f"n_samples must be finite and not negative, not {value!r}.")
+    return samples.astype(np.float64)

@@ -38,6 +38,12 @@ def perhaps(condition: Array) -> bool:
     return not isinstance(condition, _HOST_TYPES) or bool(np.count_nonzero(condition))
 
 
+def dots(a: Array, b: Array) -> Array:
+    """Return the sums of products along the last axis."""
+    # CuPy's einsum would make a matrix product of each.
+    return np.einsum("...p,...p->...", a, b) if isinstance(a, np.ndarray) else (a * b).sum(axis=-1)
+
+
 def put(array: Array, value: Any, condition: Array) -> None:
     """Assign where `condition` holds. CuPy waits for the device to index by a mask."""
     namespace(array).copyto(array, value, where=condition)
@@ -121,13 +127,31 @@ class Stack:
         self._array = array
         self.is_flat = array.ndim == item_ndim + 1
 
-    def __getitem__(self, span: slice) -> Array:
+    def __getitem__(self, items: Items) -> Array:
+        """Return a span of items, or those at some ascending places."""
+        is_span = isinstance(items, slice)
         if self.is_flat:
-            return self._array[span]
-        if span.stop - span.start == 1:
-            return self._array[tuple(map(int, np.unravel_index(span.start, self.shape)))][None]
-        xp = namespace(self._array)
-        return self._array[xp.unravel_index(xp.arange(span.start, span.stop), self.shape)]
+            return self._array[items] if is_span else take(self._array, items)
+        places = np.unravel_index(
+            np.arange(items.start, items.stop) if is_span else items, self.shape
+        )
+        if len(places[0]) == 1:
+            return self._array[tuple(int(place[0]) for place in places)][None]
+        return self._array[tuple(move(place, namespace(self._array)) for place in places)]
+
+
+def take(array: Array, places: Array) -> Array:
+    """Return `array[places]`; for one place that is a view, since an item may be huge."""
+    if len(places) == 1:
+        return array[int(places[0]) : int(places[0]) + 1]
+    return array[move(places, namespace(array))]
+
+
+def sliding_view(array: Array, window: int, step: int) -> Array:
+    """Return every `step`-th window along the first axis, without a copy."""
+    count, stride = (len(array) - window) // step + 1, array.strides[0]
+    shape, strides = (count, window, *array.shape[1:]), (step * stride, *array.strides)
+    return namespace(array).lib.stride_tricks.as_strided(array, shape, strides)
 
 
 def _can_merge(shape: tuple[int, ...], strides: tuple[int, ...]) -> bool:

@@ -79,6 +79,8 @@ def problem() -> str | None:
         return reason
     if importlib.util.find_spec("numba_cuda") is None:
         return f"numba-cuda is not installed; {_install(_built_for(cupy))}"
+    if not importlib.import_module("batchpca_kernels.cuda.runtime").can_compile():
+        return f"numba-cuda cannot load NVVM, its compiler; {_install(_built_for(cupy))}"
     _working = cupy
     return None
 

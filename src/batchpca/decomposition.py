@@ -6,20 +6,26 @@ from typing import Any
 import numpy as np
 
 from batchpca import summary
-from batchpca.arguments import check_count, check_flag, raises_on_invalid
+from batchpca.arguments import check_choice, check_count, check_flag, raises_on_invalid
 from batchpca.arrays import Array, Items, move, namespace, per_item, perhaps, put
 from batchpca.backends.dispatch import choose_backend
 from batchpca.backends.protocol import Engine, Job
 from batchpca.batches import as_batch
-from batchpca.batches.stack import TableStack
-from batchpca.numerics.moments import Options, Tile
+from batchpca.batches.base import Batch
+from batchpca.choosing import Chooser
+from batchpca.numerics.model import relative_round_off
 from batchpca.numerics.solving import Eigenpairs, solve_any
+from batchpca.numerics.tile import Options, Tile, Which
 from batchpca.outputs import Fields, Outputs, Window
 from batchpca.passes import run_passes
 from batchpca.precision import FLOAT32, FLOAT64, choose_precision
 from batchpca.results import PCAResult, assemble_pca
 from batchpca.selection import Selection, check_available, select
 from batchpca.status import Status, mark
+
+# Weights that were made to sum to `ddof` do so only within round-off, perhaps that of float32.
+_WEIGHT_SLACK = 1e-6
+_ONE = np.ones(1)
 
 
 def spectrum(
@@ -28,6 +34,8 @@ def spectrum(
     center: bool = True,
     standardize: bool = False,
     ddof: int = 1,
+    weights: Any = None,
+    nan_policy: str = "raise",
     dtype: Any = None,
     on_invalid: str = "raise",
     backend: str = "auto",
@@ -47,7 +55,9 @@ def spectrum(
     array([2. , 0.5])
     """
     raises = raises_on_invalid(on_invalid)
-    problem = _Problem(data, center, standardize, ddof, dtype, backend)
+    problem = _Problem(
+        _checked_batch(data, weights, nan_policy), center, standardize, ddof, dtype, backend
+    )
     batch = problem.batch
     with batch.origin.working():
         outputs = problem.run(None, False, keep_spectrum=True)
@@ -62,9 +72,12 @@ def pca(
     n_components: Any = None,
     *,
     keep_spectrum: bool = False,
+    rng: Any = None,
     center: bool = True,
     standardize: bool = False,
     ddof: int = 1,
+    weights: Any = None,
+    nan_policy: str = "raise",
     dtype: Any = None,
     on_invalid: str = "raise",
     backend: str = "auto",
@@ -73,19 +86,28 @@ def pca(
 
     Parameters
     ----------
-    data : array of shape (..., n, p), list of (n_i, p) arrays, or `covariances`
+    data : array of shape (..., n, p), list of (n_i, p) arrays, or batch
         One PCA is computed for each table. A 2-D array gives a result with no batch axis.
-    n_components : int, float or integer array of shape (...), optional
+        Batches come from `covariances`, `rolling`, `expanding`, `ewm`, `groups`, `subsets`
+        and `bootstrap`.
+    n_components : int, float, str or integer array of shape (...), optional
         None or 0 keeps min(n, p). A fraction keeps the fewest components whose cumulative
         ratio reaches it. An array has one count for each item, and there 0 keeps none.
+        The rules are "kaiser", "broken-stick", "gavish-donoho", "mle" and "parallel".
     keep_spectrum : bool
         Return all eigenvalues also when `n_components` is a positive integer.
+    rng : int or numpy.random.Generator, optional
+        For "parallel", which by default has a fixed seed.
     center : bool
         Subtract each column's mean.
     standardize : bool
         Divide each column by its standard deviation. A constant column keeps scale 1.
     ddof : int
         Variances divide by n - `ddof`.
+    weights : array of shape (n,) or (..., n), or list of arrays, optional
+        How many times each row counts.
+    nan_policy : {"raise", "omit"}
+        Whether a NaN makes its item invalid, or its row is left out.
     dtype : float32 or float64, optional
         Of the results. By default float32 gives float32; integers give float64.
     on_invalid : {"raise", "nan"}
@@ -105,16 +127,20 @@ def pca(
         raises_on_invalid(on_invalid),
         check_flag(keep_spectrum, "keep_spectrum"),
     )
-    problem = _Problem(data, center, standardize, ddof, dtype, backend)
+    problem = _Problem(
+        _checked_batch(data, weights, nan_policy), center, standardize, ddof, dtype, backend
+    )
     batch, p = problem.batch, problem.batch.n_features
-    available = problem.n_features if problem.n_rows is None else np.minimum(problem.n_rows, p)
+    available = np.minimum(batch.n_present, p) if batch.has_rows else problem.n_features
     selection = select(n_components, batch.shape, available, p, problem.precision.epsilon)
     # A table of a list that is too short, like one that no k would suit, is only a bad item.
-    if isinstance(batch, TableStack) and 1 < available[0] < p:
-        check_available(selection, available, "the number of rows")
+    if batch.has_rows and not batch.is_ragged and 1 < batch.lengths[0] < p:
+        check_available(selection, batch.lengths, "the number of rows")
     else:
         check_available(selection, problem.n_features, "the number of features")
     keep_spectrum |= not selection.is_fixed
+    if selection.rule or rng is not None:
+        problem.use_rule(selection.rule, rng)
 
     def run(selection: Selection, in_full: bool) -> Outputs:
         return problem.run(selection, in_full, keep_spectrum and in_full)
@@ -126,23 +152,44 @@ def pca(
         )
 
 
+def _checked_batch(data: Any, weights: Any, nan_policy: Any) -> Batch:
+    batch = as_batch(data)
+    omits = check_choice(nan_policy, "nan_policy", ("raise", "omit")) == "omit"
+    return batch.weighted(weights, omits) if omits or weights is not None else batch
+
+
 class _Problem:
     """A batch with checked options, and its way through a back end."""
 
     def __init__(
-        self, data: Any, center: Any, standardize: Any, ddof: Any, dtype: Any, backend: Any
+        self, batch: Batch, center: Any, standardize: Any, ddof: Any, dtype: Any, backend: Any
     ) -> None:
         self.options = Options(
             check_flag(center, "center"),
             check_flag(standardize, "standardize"),
             check_count(ddof, "ddof"),
         )
-        self.batch = batch = as_batch(data)
+        self.batch = batch
         self.precision = choose_precision(batch.dtype, dtype)
         self.n_features = np.array([batch.n_features], np.int64)
-        self.n_rows = batch.n_samples if batch.has_rows else None
+        self._chooser: Chooser | None = None
         self._backend = backend
         self.backend_used = ""
+
+    def use_rule(self, rule: str, rng: Any) -> None:
+        batch, standardize = self.batch, self.options.standardize
+        round_off = relative_round_off(batch.n_features, self.precision.epsilon, batch.has_rows)
+        self._chooser = Chooser(
+            rule,
+            self.n_features,
+            batch.effective_samples() if rule else None,
+            rng,
+            round_off,
+            self.precision,
+            standardize,
+        )
+        if rule == "parallel" and not standardize and not batch.is_correlation():
+            raise ValueError('n_components="parallel" is for correlations; pass standardize=True.')
 
     def run(self, selection: Selection | None, in_full: bool, keep_spectrum: bool) -> Outputs:
         """Solve every item. A `selection` adds its counts, and `in_full` all that `pca` returns."""
@@ -152,7 +199,7 @@ class _Problem:
             "eigenvalues": ((p * keep_spectrum,), dtype),
             "components": ((width, p), FLOAT64),
             "mean": ((p * (in_full and batch.has_rows and self.options.center),), FLOAT64),
-            "deviations": ((p * in_full,), FLOAT64),
+            "deviations": ((p * (in_full or bool(selection and selection.rule)),), FLOAT64),
         }
         if dtype == FLOAT32:
             fields["rounded_components"] = ((width, p), dtype)
@@ -161,39 +208,57 @@ class _Problem:
                 summary.QUALITY if in_full else (), selection, width, dtype
             )
         outputs = Outputs(namespace(batch.sample), math.prod(batch.shape), fields)
-        kind: Any = "tables" if batch.has_rows else "matrices"
         reported = p if keep_spectrum or not selection else selection.width
-        reported *= not (selection and selection.fraction)
+        reported *= not (selection and selection.is_open)
         jobs = [
-            Job(kind, part, batch.dtype, self.precision, p, width, selection is not None, reported)
-            for part in batch.parts(self.options.center)
+            Job(
+                "tables" if part.has_rows else "matrices",
+                part,
+                batch.dtype,
+                self.precision,
+                p,
+                width,
+                selection is not None,
+                reported,
+            )
+            for part in batch.parts(self.options)
         ]
         backend = choose_backend(self._backend, batch.sample, jobs)
         self.backend_used = backend.name
 
-        def fill(job: Job, engine: Engine, data: Array, items: Items, window: Window) -> None:
-            counts = self._count_rows(items, selection, window["status"])
+        def fill(job: Job, engine: Engine, which: Which, items: Items, window: Window) -> None:
+            numbers = self._count_rows(items, selection, window["status"])
             if job.order:
-                values = self._solve(job, engine, Tile(data, counts, job.part.is_padded), window)
+                tile = job.part.tile(which, engine, *numbers, window)
+                values = self._solve(job, engine, tile, window)
                 if selection:
                     self._summarise(job, engine, values, selection, items, window)
 
         run_passes(backend, jobs, outputs, fill)
         return outputs
 
-    def _count_rows(self, items: Items, selection: Selection | None, status: Array) -> Array | None:
-        """Return the tables' numbers of rows, and mark those that have too few."""
-        if self.n_rows is None:
-            return None
-        counts = per_item(self.n_rows, items)
-        fewest = max(self.options.ddof, self.options.center) + 1
-        if len(self.n_rows) > 1 or counts[0] < max(fewest, self.batch.n_features):
-            too_few = counts < fewest
+    def _count_rows(
+        self, items: Items, selection: Selection | None, status: Array
+    ) -> tuple[Array, Array, Array]:
+        """Return a tile's counts, divisors and ranks, and mark the items with too few rows."""
+        batch, (center, _, ddof) = self.batch, self.options
+        if not batch.has_rows:
+            return None, _ONE, self.n_features.astype(np.float64)
+        present, samples = per_item(batch.n_present, items), per_item(batch.n_samples, items)
+        if (
+            len(present) > 1
+            or samples[0] < max(ddof + 2, batch.n_features)
+            or batch.n_present is not batch.lengths
+        ):
+            too_few = (samples <= ddof * (1 + _WEIGHT_SLACK)) | (
+                (present <= center) & (samples <= 1)
+            )
             if selection:
-                too_few = too_few | (counts < per_item(selection.kept, items))
+                too_few = too_few | (present < per_item(selection.kept, items))
             if too_few.any():
                 mark(status, move(too_few, namespace(status)), Status.TOO_FEW_ROWS)
-        return counts.astype(np.float64)
+        counts = per_item(batch.lengths, items).astype(np.float64)
+        return counts, samples - float(ddof), present - float(center)
 
     def _solve(self, job: Job, engine: Engine, tile: Tile, window: Window) -> Array:
         """Fill the window's eigenpairs and statuses, and return float64 spectra."""
@@ -205,6 +270,7 @@ class _Problem:
             solve_any(tile.located(), self.options, self.precision, engine.linalg, out, status)
         else:
             engine.solve(tile, self.options, out, status)
+        job.part.finish(window)
         if self.precision.dtype == FLOAT32:
             if self.batch.dtype != FLOAT32:
                 _mark_beyond_float32(out.mean, status, 0.0)
@@ -226,9 +292,12 @@ class _Problem:
         cut = summary.cut_for(selection, job.width, self.n_features, items)
         status = window["status"]
         flags = status.copy() if job.is_second_pass else status
+        if selection.rule:
+            assert self._chooser
+            cut = self._chooser.apply(values, window["deviations"], cut, selection, items, window)
         engine.reduce(values, cut, None, summary.metrics_in(window), flags)
-        if cut.fraction or len(selection.kept) > 1:
-            kept = window["found"] if cut.fraction else move(cut.kept, engine.xp)[:, None]
+        if selection.is_open or len(selection.kept) > 1:
+            kept = window["found"] if selection.is_open else move(cut.kept, engine.xp)[:, None]
             _zero_unkept(window["components"], kept)
         if job.precision.dtype == FLOAT32:
             window["rounded_components"][...] = window["components"]

@@ -11,6 +11,7 @@ from batchpca.availability import require_cupy
 Kind: TypeAlias = Literal["torch", "jax", "numba", "other"]
 
 _DLPACK_CUDA = (2, 13)
+_XLA_ALIGNMENT = 256
 
 
 def kind_of(value: Any) -> Kind | None:
@@ -62,12 +63,17 @@ def as_cupy_array(value: Any, name: str) -> Any:
         return cupy.asarray(SimpleNamespace(__cuda_array_interface__=interface, owner=value))
 
 
-def exported(array: Any, kind: Kind) -> Any:
+def exported(array: Any, kind: Kind, numba_stream: Any) -> Any:
     """Return a CuPy array as one of `kind`, ordered after the current stream."""
     if kind == "other":
         return array
-    # JAX takes no other layout, and torch no negative strides.
-    array = array if array.flags.c_contiguous else array.copy()
-    if kind == "numba":
-        return importlib.import_module("numba.cuda").as_cuda_array(array, sync=False)
-    return importlib.import_module("torch" if kind == "torch" else "jax.dlpack").from_dlpack(array)
+    # JAX takes no other layout, nor a slice that starts anywhere; torch no negative strides.
+    if not array.flags.c_contiguous or (kind == "jax" and array.data.ptr % _XLA_ALIGNMENT):
+        array = array.copy()
+    if kind != "numba":
+        return importlib.import_module("torch" if kind == "torch" else "jax.dlpack").from_dlpack(
+            array
+        )
+    view = importlib.import_module("numba.cuda").as_cuda_array(array, sync=False)
+    # The view knows only the stream's address, which would not keep the stream alive.
+    return view.bind(numba_stream) if numba_stream else view

@@ -7,7 +7,7 @@ import numpy as np
 
 from batchpca import summary
 from batchpca.arguments import raises_on_invalid
-from batchpca.arrays import Array, namespace
+from batchpca.arrays import Array, dots, namespace
 from batchpca.outputs import Outputs, Window
 from batchpca.precision import choose_precision
 from batchpca.results import QualityCurve, QualityMetrics, assemble_curve, assemble_metrics
@@ -20,10 +20,12 @@ def quality_metrics(
     n_components: Any = None,
     *,
     n_features: Any = None,
+    n_samples: Any = None,
     total_variance: Any = None,
     dtype: Any = None,
     on_invalid: str = "raise",
     backend: str = "auto",
+    rng: Any = None,
 ) -> QualityMetrics:
     """Return the explained variance, its ratios and the noise variance of each spectrum.
 
@@ -31,14 +33,17 @@ def quality_metrics(
     ----------
     eigenvalues : array of shape (..., p), or list of spectra of different lengths
         In any order.
-    n_components : int, float or integer array of shape (...), optional
+    n_components : int, float, str or integer array of shape (...), optional
         None or 0 keeps all. A fraction keeps the fewest components whose cumulative ratio
-        reaches it. An array has one count for each item, and there 0 keeps none.
+        reaches it. An array has one count for each item, and there 0 keeps none. The rules
+        are "kaiser", "broken-stick", "gavish-donoho", "mle" and "parallel".
     n_features : int or integer array of shape (...), optional
         None or 0 means the number of eigenvalues. More need `total_variance`.
+    n_samples : number or array of shape (...), optional
+        The rows behind each spectrum, which the last three rules need.
     total_variance : float or array of shape (...), optional
         The sum of all `n_features` eigenvalues, when only the largest are given.
-    dtype, on_invalid, backend
+    dtype, on_invalid, backend, rng
         As for `pca`.
 
     Examples
@@ -55,6 +60,8 @@ def quality_metrics(
         n_components, spectra.shape, spectra.lengths, length, spectra.precision.epsilon
     )
     check_available(selection, spectra.lengths, "the number of eigenvalues")
+    if selection.rule or n_samples is not None or rng is not None:
+        spectra.use_rule(selection.rule, n_samples, rng)
 
     def run(selection: Selection, in_full: bool) -> Outputs:
         return spectra.run(selection, summary.QUALITY if in_full else ())
@@ -106,7 +113,7 @@ def effective_rank(
     def measure(ratios: Array) -> Array:
         xp = namespace(ratios)
         logs = xp.log(xp.maximum(ratios, np.finfo(float).tiny))
-        return xp.exp(-xp.einsum("bp,bp->b", ratios, logs))
+        return xp.exp(-dots(ratios, logs))
 
     return _measured(eigenvalues, measure, dtype, on_invalid, backend)
 
@@ -126,7 +133,7 @@ def participation_ratio(
     """
 
     def measure(ratios: Array) -> Array:
-        return 1 / namespace(ratios).einsum("bp,bp->b", ratios, ratios)
+        return 1 / dots(ratios, ratios)
 
     return _measured(eigenvalues, measure, dtype, on_invalid, backend)
 

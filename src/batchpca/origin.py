@@ -45,6 +45,7 @@ class Origin(NamedTuple):
     """None for NumPy and CuPy."""
     stream: int | None = None
     """None for the current stream of torch or of CuPy."""
+    numba_stream: Any = None
 
     def working(self) -> contextlib.AbstractContextManager[None]:
         """Make the caller's device and stream CuPy's current ones."""
@@ -69,7 +70,7 @@ class Origin(NamedTuple):
 
     def export(self, array: Array) -> Any:
         """Return a result as the caller's kind of array."""
-        return array if self.kind is None else foreign.exported(array, self.kind)
+        return array if self.kind is None else foreign.exported(array, self.kind, self.numba_stream)
 
 
 _HOST = Origin()
@@ -81,4 +82,7 @@ def origin_of(value: Any, array: Array) -> Origin:
         return _HOST
     if value is None or value is array:
         return Origin(array.device.id)
-    return Origin(array.device.id, foreign.kind_of(value), foreign.stream_of(value))
+    kind = foreign.kind_of(value)
+    return Origin(
+        array.device.id, kind, foreign.stream_of(value), value.stream if kind == "numba" else None
+    )

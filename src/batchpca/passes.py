@@ -8,12 +8,14 @@ from typing import TypeAlias
 
 import numpy as np
 
-from batchpca.arrays import Array, Items, move, namespace
+from batchpca.arrays import Array, Items, move
 from batchpca.backends.protocol import Backend, Engine, Job
+from batchpca.numerics.tile import Which
 from batchpca.outputs import Outputs, Window, blank_invalid
 
-Fill: TypeAlias = Callable[[Job, Engine, Array, Items, Window], None]
-"""Fills a window from some items' data. In the first pass, any status is only a flag."""
+Fill: TypeAlias = Callable[[Job, Engine, Which, Items, Window], None]
+"""Fills a window for some items of a part, and of the batch. In the first pass, any status is only
+a flag."""
 
 # Up to here, copying a device's flags is quicker than a launch that looks through them.
 _FEW_FLAGS = 2**16
@@ -39,9 +41,10 @@ def _first_pass(job: Job, engine: Engine, outputs: Outputs, fill: Fill) -> None:
     def work(span: slice) -> None:
         items = job.part.items(span)
         window = outputs.open(items, span.stop - span.start, engine.xp)
-        fill(job, engine, move(job.part.read(span), engine.xp), items, window)
+        fill(job, engine, span, items, window)
         outputs.close(items, window, engine)
 
+    job.part.prepare(engine)
     engine.for_each_tile(work)
 
 
@@ -49,19 +52,14 @@ def _second_pass(job: Job, engine: Engine, outputs: Outputs, fill: Fill, flags: 
     part, step = job.part, max(1, engine.redone_entries // max(1, job.size))
 
     def work(span: slice) -> None:
-        flagged = np.flatnonzero(flags[part.items(span)])
-        if not len(flagged):
-            return
-        tile = part.read(span)
+        flagged = span.start + np.flatnonzero(flags[part.items(span)])
         for start in range(0, len(flagged), step):
-            some = flagged[start : start + step]
-            # A slice copies nothing, and one item may be all of a large input.
-            is_run = some[-1] - some[0] < len(some)
-            data = tile[slice(some[0], some[-1] + 1) if is_run else move(some, namespace(tile))]
-            items = some + span.start if part.places is None else part.places[span][some]
-            window = outputs.open(items, len(some), engine.xp)
-            fill(job, engine, move(data, engine.xp), items, window)
+            which = flagged[start : start + step]
+            items = part.items(which)
+            window = outputs.open(items, len(which), engine.xp)
+            fill(job, engine, which, items, window)
             blank_invalid(window)
             outputs.close(items, window, engine)
 
+    job.part.prepare(engine)
     engine.for_each_tile(work)

@@ -21,8 +21,8 @@ from batchpca.backends.protocol import Engine, Job
 from batchpca.batches.base import Batch, Part
 from batchpca.batches.table_list import TableList
 from batchpca.numerics.model import Fit
-from batchpca.numerics.moments import difference, may_hide_digits
-from batchpca.origin import origin_of
+from batchpca.numerics.moments import difference, may_hide_digits, nearby_floats
+from batchpca.origin import Origin, origin_of
 from batchpca.outputs import allocate
 from batchpca.precision import choose_precision, natural_dtype
 from batchpca_kernels.records import Model, Operation
@@ -52,10 +52,14 @@ class Projection:
             1 if self._is_number else self._p if operation == Operation.ROWS else self._k
         )
 
-    def apply(self, data: Any) -> Any:
-        if isinstance(data, Batch):
-            raise TypeError(f"{self._name} must hold rows, and covariance matrices have none.")
-        tables = TableList(data, self._name) if is_list_of(data, 2) else None
+    def apply(self, data: Any, own: Origin) -> Any:
+        """Apply the fit, which came from `own`, to `data`."""
+        if isinstance(data, Batch) and (not data.has_rows or self._operation == Operation.ROWS):
+            wanted = "scores" if data.has_rows else "rows"
+            raise TypeError(f"{self._name} must hold {wanted}, and {data!r} has none.")
+        tables = data if isinstance(data, Batch) else None
+        if is_list_of(data, 2):
+            tables = TableList(data, self._name)
         sample = tables.sample if tables else as_real_array(data, self._name)
         self._check_columns(sample)
         components, input_dtype = self._fit.components, tables.dtype if tables else sample.dtype
@@ -64,10 +68,10 @@ class Projection:
         located = components if namespace(sample) is np else sample
         if namespace(components) is not np and located.device != components.device:
             raise ValueError(f"{self._name} is on another GPU than the result; move it there.")
-        origin = origin_of(data[0] if tables else data, sample)
-        with origin.working():
+        origin = tables.origin if tables else origin_of(data, sample)
+        with (own if origin.device is None else origin).working():
             result, pieces = (
-                self._plan_list(tables, dtype) if tables else self._plan_array(sample, dtype)
+                self._plan_batch(tables, dtype) if tables else self._plan_array(sample, dtype)
             )
             jobs = [
                 Job("rows", piece.part, input_dtype, precision, self._p, self._k)
@@ -102,12 +106,7 @@ class Projection:
             rows = move(piece.part.read(span), xp)
             if self._operation != Operation.ROWS and may_hide_digits(rows[:, 0]):
                 # Count from a nearby number that float64 holds, before any digit is lost.
-                first = rows[:, :1]
-                origin = (
-                    (first >> 12) << 12
-                    if first.dtype.kind in "iu"
-                    else first.astype(float).astype(first.dtype)
-                )
+                origin = nearby_floats(rows[:, :1])
                 rows = difference(rows, origin)
                 model = model._replace(mean=model.mean - origin[:, 0].astype(float))
             engine.project(rows, model, self._operation, window)
@@ -167,12 +166,20 @@ class Projection:
             part = Part(count, (size, width), blocks.__getitem__, True)
             yield _Piece(part, lambda span: fit, out[rows].reshape(count, size, self._columns))
 
-    def _plan_list(self, tables: TableList, dtype: Any) -> tuple[list[Array], list[_Piece]]:
+    def _plan_batch(self, tables: Batch, dtype: Any) -> tuple[Any, list[_Piece]]:
         shape, fits = self._fits_for(tables.shape)
         if shape != tables.shape:
             raise ValueError(
-                f"{self._name} is a list, so it needs one table for each item of a one-axis batch."
+                f"{self._name} has items in the shape {tables.shape}, but the result has shape "
+                f"{self._fit.components.shape[:-2]}; pass one table for each item."
             )
+        if not tables.is_ragged:
+            (part,) = tables.row_parts()
+            m = part.item_shape[0]
+            out = allocate(namespace(tables.sample), (part.n_items, m, self._columns), dtype)
+            return out.reshape((*shape, m) + (self._columns,) * (not self._is_number)), [
+                _Piece(part, fits, out)
+            ]
         every, result = fits(slice(0, shape[0])), [None] * shape[0]
         xp = namespace(every.components)
 
@@ -181,7 +188,7 @@ class Projection:
             out = allocate(
                 namespace(tables.sample), (part.n_items, part.item_shape[0], self._columns), dtype
             )
-            lengths = tables.n_samples[places].tolist()
+            lengths = tables.lengths[places].tolist()
             for padded, i, n in zip(
                 out[..., 0] if self._is_number else out, places.tolist(), lengths, strict=True
             ):
@@ -192,4 +199,4 @@ class Projection:
                 out,
             )
 
-        return result, [piece(part) for part in tables.parts(False)]
+        return result, [piece(part) for part in tables.row_parts()]

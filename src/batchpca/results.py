@@ -8,8 +8,9 @@ from typing import Any, ClassVar, Self
 
 import numpy as np
 
+from batchpca.alignment import signs_along_batch, signs_towards
 from batchpca.arguments import check_flag
-from batchpca.arrays import Array, move, namespace, spread
+from batchpca.arrays import Array, as_real_array, move, namespace, spread
 from batchpca.batches.base import Batch
 from batchpca.foreign import as_cupy_array, is_on_device
 from batchpca.numerics.model import Fit, model_for, relative_round_off, scales
@@ -56,7 +57,7 @@ class _Result:
         # Unpickled arrays may be on another device, and a caller's stream may not last.
         vars(self)["_origin"] = origin_of(None, fields["status"])._replace(kind=origin.kind)
         for name, value in fields.items():
-            if hasattr(value, "shape") and not name.startswith("_"):
+            if is_on_device(value) and not name.startswith("_"):
                 vars(self)[name] = origin.export(value)
 
     @property
@@ -91,7 +92,9 @@ class _Result:
             np.broadcast_to(False, self.shape)[tuple(on_host)]
             fields = dict(self._native)
             for name, value in fields.items():
-                if hasattr(value, "shape"):
+                if name == "index" and value is not None and not is_on_device(value):
+                    fields[name] = np.asarray(value)[tuple(on_host)]
+                elif hasattr(value, "shape"):
                     fields[name] = value[(*keys, *[slice(None)] * (value.ndim - len(self.shape)))]
             if "n_components" in fields:
                 xp = namespace(self._native["status"])
@@ -176,17 +179,18 @@ class PCAResult(QualityMetrics):
     """Principal components with their quality metrics.
 
     The methods take `(m, p)` rows for every item, `(..., m, p)` rows item by item, or a list
-    with one table for each item, which gives a list. A row with a NaN gives NaN.
+    with one table for each item, which gives a list. A batch stands for each item's own rows.
+    A row with a NaN gives NaN.
     """
 
     components: Array
-    """`(..., k, p)`: rows of unit length, whose entry of largest magnitude is positive."""
+    """`(..., k, p)`: rows of unit length, whose largest entry is positive unless `aligned`."""
     eigenvalues: Array | None
     """`(..., p)`; None when k was a positive integer, unless `keep_spectrum` was set."""
     n_samples: Array | None
-    """`(...)`; None for covariance matrices that came without it."""
+    """`(...)`: the rows, or the sum of their weights; None for matrices that came without it."""
     index: Array | None
-    """The items' labels; None for a batch that has none."""
+    """`(...)`: each group's label, or the number of each window's last row; else None."""
     # These stay in float64, or rounding a large column would swamp the small ones in the methods.
     _components: Array | None
     """None where `components` is float64."""
@@ -238,8 +242,45 @@ class PCAResult(QualityMetrics):
             standardized=self._standardized,
             round_off=self._round_off,
         )
+        return Projection(fit, operation, make_model).apply(data, self._origin)
+
+    def aligned(self, reference: Any = None) -> Self:
+        """Return the result with signs that do not flip from item to item.
+
+        No component then points against the same one of the valid item before it, along the last
+        batch axis. With a `reference`, which is a result or components `(k, p)` or `(..., k, p)`,
+        none points against the reference's.
+        """
         with self._origin.working():
-            return Projection(fit, operation, make_model).apply(data)
+            fields = dict(self._native)
+            components = fields["components"]
+            if reference is not None:
+                signs = signs_towards(components, self._checked_reference(reference))
+            elif self.shape:
+                signs = signs_along_batch(components)
+            else:
+                return self
+            for name in ("components", "_components"):
+                if fields[name] is not None:
+                    # Adding zero turns -0.0 into 0.0.
+                    fields[name] = fields[name] * signs[..., None].astype(fields[name].dtype)
+                    fields[name] += 0
+            return type(self)(self._origin, **fields)
+
+    def _checked_reference(self, reference: Any) -> Array:
+        components = self._native["components"]
+        if isinstance(reference, PCAResult):
+            reference = reference._native["components"]
+        rows, p = as_real_array(reference, "reference"), components.shape[-1]
+        leading = rows.shape[:-2]
+        sizes = zip(leading[::-1], self.shape[::-1], strict=False)
+        fits = len(leading) <= len(self.shape) and all(size in (1, own) for size, own in sizes)
+        if rows.ndim < 2 or rows.shape[-1] != p or not fits:
+            raise ValueError(
+                f"reference has shape {rows.shape}; it must hold components, (k, {p}), for all "
+                f"items or for each of the shape {self.shape}."
+            )
+        return move(rows, namespace(components))
 
     def transform(self, X: Any, whiten: bool = False) -> Array:
         """Return the scores of the rows, `(..., m, k)`.
@@ -317,7 +358,10 @@ def assemble_pca(
         mean = spread(zeros, deviations.shape)
     if n_samples is not None:
         n_samples = _per_item(spread(move(n_samples, xp), status.shape), shape)
-    eigenvalues = arrays["eigenvalues"]
+    eigenvalues, index = arrays["eigenvalues"], batch.index()
+    if index is not None:
+        # A device holds only numbers.
+        index = move(index, xp if index.dtype.kind in "biuf" else np).view()
     return PCAResult(
         batch.origin,
         **_metric_fields(arrays, shape, backend),
@@ -327,7 +371,7 @@ def assemble_pca(
         else None,
         eigenvalues=_unflattened(eigenvalues, shape) if eigenvalues.shape[1] else None,
         n_samples=n_samples,
-        index=None,
+        index=index,
         _mean=_unflattened(mean, shape),
         _deviations=_unflattened(deviations, shape),
         _standardized=standardized,

@@ -6,22 +6,28 @@ import numpy as np
 
 from batchpca.arguments import check_counts, is_integer
 from batchpca.arrays import Array
+from batchpca.numerics.rules import RULES
 from batchpca_kernels.limits import EPSILON
 
 _ALLOWED = (
     "n_components must be None or 0 (all), a positive integer, a fraction between 0 and 1, "
-    "or an integer array with one count for each item"
+    "an integer array with one count for each item, or one of " + ", ".join(map(repr, RULES))
 )
 
 
 class Selection:
-    def __init__(self, kept: Array, fraction: float = 0.0, is_fixed: bool = False) -> None:
+    def __init__(
+        self, kept: Array, fraction: float = 0.0, is_fixed: bool = False, rule: str = ""
+    ) -> None:
         self.kept = kept
-        """Host int64, for each item or for all. With a fraction, the most that an item can keep."""
+        """Host int64, for each item or for all. If `is_open`, the most that an item can keep."""
         self.fraction = fraction
         """The cumulative ratio to reach, less round-off; or 0."""
         self.is_fixed = is_fixed
         """Whether the caller gave one positive integer."""
+        self.rule = rule
+        self.is_open = bool(fraction or rule)
+        """Whether the counts depend on the spectra."""
         self.width = int(kept[0] if len(kept) == 1 else kept.max(initial=0))
 
 
@@ -47,7 +53,9 @@ def select(
         slack = 2 * epsilon * (1 - fraction) + float(own_error) + 4 * EPSILON * length
         return Selection(available, fraction * (1 - slack))
     if isinstance(n_components, str):
-        raise ValueError(f"{_ALLOWED}, not {n_components!r}.")
+        if n_components not in RULES:
+            raise ValueError(f"{_ALLOWED}, not {n_components!r}.")
+        return Selection(available, rule=n_components)
     if not isinstance(n_components, list | tuple) and not hasattr(n_components, "shape"):
         raise TypeError(f"{_ALLOWED}, not {n_components!r}.")
     return Selection(check_counts(n_components, "n_components", shape))

@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from batchpca import summary
-from batchpca.arguments import check_counts, check_per_item
+from batchpca.arguments import check_counts, check_per_item, check_samples
 from batchpca.arrays import (
     Array,
     Items,
@@ -25,6 +25,9 @@ from batchpca.backends.dispatch import choose_backend
 from batchpca.backends.protocol import Engine, Job
 from batchpca.batches.base import Part
 from batchpca.batches.table_list import padded_parts
+from batchpca.choosing import Chooser
+from batchpca.numerics.model import relative_round_off
+from batchpca.numerics.tile import Which
 from batchpca.origin import origin_of
 from batchpca.outputs import Fields, Outputs, Window
 from batchpca.passes import run_passes
@@ -54,7 +57,7 @@ class Spectra:
             self.lengths = np.fromiter(map(len, arrays), np.int64, len(arrays))
             if not self.lengths.all():
                 raise ValueError(f"eigenvalues[{self.lengths.argmin()}] is empty.")
-            self._parts = list(padded_parts(arrays, self.lengths, self.dtype, False))
+            self._parts = list(padded_parts(arrays, self.lengths, self.dtype))
         else:
             self.sample = array = as_real_array(eigenvalues, "eigenvalues")
             if not array.ndim or not array.shape[-1]:
@@ -74,8 +77,19 @@ class Spectra:
         self._n_features = (
             self.lengths if n_features is None else self._check_n_features(n_features)
         )
+        self._chooser: Chooser | None = None
         self._backend = backend
         self.backend_used = ""
+
+    def use_rule(self, rule: str, n_samples: Any, rng: Any) -> None:
+        if n_samples is not None:
+            n_samples = check_samples(n_samples, self.shape)
+        if rule and (self._n_features != self.lengths).any():
+            raise ValueError(f"n_components={rule!r} needs whole spectra, and these are cut short.")
+        round_off = relative_round_off(int(self.lengths.max()), self.precision.epsilon, False)
+        self._chooser = Chooser(
+            rule, self.lengths, n_samples, rng, round_off, self.precision, False
+        )
 
     def _check_n_features(self, value: Any) -> Array:
         counts = check_counts(value, "n_features", self.shape)
@@ -117,12 +131,19 @@ class Spectra:
         measure: Measure | None,
         job: Job,
         engine: Engine,
-        spectra: Array,
+        which: Which,
         items: Items,
         window: Window,
     ) -> None:
         xp, width, status = engine.xp, min(job.width, job.order), window["status"]
+        spectra = move(job.part.read(which), xp)
         cut = summary.cut_for(selection, width, self._n_features, items)
+        if selection.rule:
+            assert self._chooser
+            descending = xp.sort(xp.maximum(spectra.astype(np.float64), 0), axis=1)[:, ::-1]
+            if job.is_second_pass:
+                self.precision.classify(spectra.astype(np.float64), status)
+            cut = self._chooser.apply(descending, None, cut, selection, items, window)
         out = summary.metrics_in(window)
         if measure:
             out = out._replace(ratios=xp.empty((len(status), width), out.ratios.dtype))

@@ -34,8 +34,8 @@ _CAUSES = {
     Status.NOT_FINITE: "it holds NaN or infinity",
     Status.NO_VARIANCE: "it has no variance (its largest eigenvalue is zero)",
     Status.TOO_FEW_ROWS: (
-        "it has too few rows (it needs more than ddof, two to be centred, "
-        "and one for each component)"
+        "it has too few rows (counted by their weights it needs more than ddof; and two to be "
+        'centred, one for each component, and for "mle" one for each feature)'
     ),
     Status.NEGATIVE_EIGENVALUE: "it has a negative eigenvalue, beyond round-off",
     Status.ASYMMETRIC: "its covariance matrix is not symmetric",

@@ -23,7 +23,7 @@ _ONE_PASS_BYTES = 2**23
 
 
 def metric_fields(wanted: Collection[str], selection: Selection, width: int, dtype: Any) -> Fields:
-    return _metric_fields(tuple(wanted), selection.fraction > 0, width, dtype)
+    return _metric_fields(tuple(wanted), selection.is_open, width, dtype)
 
 
 @functools.lru_cache(maxsize=64)
@@ -56,11 +56,11 @@ def run_selected(
 ) -> Outputs:
     """Call `run(selection, in_full)`, and add `n_components` to the arrays that it returns.
 
-    A fraction leaves the arrays' width open. Where the widest possible ones, of `item_bytes`
+    A fraction or a rule leaves the arrays' width open. Where the widest ones, of `item_bytes`
     for each item, would be large, a first pass finds the counts alone.
     """
     count = math.prod(shape)
-    if selection.fraction and count > 1 and count * item_bytes > _ONE_PASS_BYTES:
+    if selection.is_open and count > 1 and count * item_bytes > _ONE_PASS_BYTES:
         first = run(selection, False)
         if raises:
             first.raise_if_invalid(shape)
@@ -76,7 +76,7 @@ def run_selected(
         outputs.raise_if_invalid(shape)
     arrays = outputs.arrays
     xp = namespace(arrays["status"])
-    if selection.fraction:
+    if selection.is_open:
         arrays["n_components"] = arrays["found"][:, 0]
         width = int(arrays["found"].max()) if count else 0
         for name in arrays.keys() & PER_COMPONENT:

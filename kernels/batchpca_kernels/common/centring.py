@@ -26,8 +26,9 @@ def centre_column(
 ) -> tuple[Value, Value]:
     """Copy the first `present` of `rows` entries, `p` apart, less `reference` and then their mean.
 
-    `weight` is one over their number, or zero to leave the mean in. Absent entries must equal
-    `reference`, and become zero. Returns that mean and the largest distance from `reference`.
+    `weight` is one over their number, or zero to leave the mean in. Absent entries become
+    zero, and must equal `reference` unless the mean stays in. Returns that mean and the largest
+    distance from `reference`.
     """
     total = peak = filled(reference, 0.0)
     for r in range(rows):
@@ -58,3 +59,29 @@ def is_safe(squares: Value, peak: Value) -> Flag:
     return (squares <= by_precision(squares, SAFE_LARGESTS)) & (
         (squares >= by_precision(squares, SAFE_SMALLESTS)) | (peak == 0.0)
     )
+
+
+@shared_inline
+def centre_weighted(
+    column: Values,
+    p: int,
+    rows: int,
+    reference: Value,
+    weights: Values,
+    roots: Values,
+    weight: Value,
+    target: Values,
+) -> tuple[Value, Value]:
+    """Do what `centre_column` does, and multiply the rows by the `roots` of their `weights`.
+
+    A row of weight 0 becomes zero, whatever it holds.
+    """
+    total = peak = filled(reference, 0.0)
+    for r in range(rows):
+        value = target[r] = select(weights[r] > 0.0, column[r * p] - reference, 0.0)
+        total += weights[r] * value
+        peak = max(peak, abs(value))
+    mean = total * weight
+    for r in range(rows):
+        target[r] = (target[r] - mean) * roots[r]
+    return mean, peak

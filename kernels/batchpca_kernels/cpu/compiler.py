@@ -9,8 +9,9 @@ import numpy as np
 from numba.extending import register_jitable
 from numpy.typing import NDArray
 
-from batchpca_kernels.cache import can_cache, source_digest
+from batchpca_kernels.cache import can_cache, renamed
 from batchpca_kernels.common.ops import Function
+from batchpca_kernels.cpu.vector import FEATURES
 
 Array: TypeAlias = NDArray[Any]
 Input: TypeAlias = Annotated[Array, "read"]
@@ -57,16 +58,15 @@ def kernel(function: Callable[..., None]) -> Callable[..., None]:
     Arguments annotated `Input` or `Output` may have any layout: only a new dtype costs
     another compilation.
     """
-    function.__qualname__ += "_" + source_digest()
     annotations = list(function.__annotations__.values())[:-1]
-    arrays = [i for i, kind in enumerate(annotations) if kind is Input or kind is Output]
-    dispatcher = _cached_dispatcher(function)
+    arrays = [i for i, kind in enumerate(annotations) if kind in (Input, Output, Array)]
     entry_points: dict[tuple[Any, ...], Callable[..., None]] = {}
 
     @functools.wraps(function)
     def call(*args: Any) -> None:
         dtypes = tuple([args[i].dtype for i in arrays])
         if dtypes not in entry_points:
+            dispatcher = _cached_dispatcher(renamed(function, dtypes, FEATURES))
             entry_points[dtypes] = dispatcher.compile(tuple(map(_argument_type, annotations, args)))
         entry_points[dtypes](*args)
 

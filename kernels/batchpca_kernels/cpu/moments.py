@@ -2,21 +2,45 @@
 
 import math
 
-from batchpca_kernels.common.centring import block_weights, centre_column, is_safe
+import numpy as np
+
+from batchpca_kernels.common.centring import block_weights, centre_column, centre_weighted, is_safe
 from batchpca_kernels.common.householder import row_start
-from batchpca_kernels.common.ops import filled, sqrt
+from batchpca_kernels.common.ops import sqrt
 from batchpca_kernels.common.products import padded
 from batchpca_kernels.cpu.buffer import narrow
-from batchpca_kernels.cpu.compiler import Array, Input, Output, Scratch, kernel
+from batchpca_kernels.cpu.compiler import Array, Input, Output, Scratch, helper, kernel
 from batchpca_kernels.cpu.products import add_products
-from batchpca_kernels.cpu.transfer import flag_unless, group_at, per_item, read_rows, write_run
+from batchpca_kernels.cpu.transfer import (
+    flag_unless,
+    group_at,
+    per_item,
+    read_rows,
+    read_run,
+    write_run,
+)
 from batchpca_kernels.cpu.vector import NARROW, repeated
+
+_NO_WEIGHTS = np.empty((0, 0))
+
+
+@helper
+def _read_heaviest(tables: Array, weights: Array, first: int, target: Array) -> None:
+    for lane in range(NARROW):
+        item, heaviest = min(first + lane, len(tables) - 1), 0
+        most = weights[item, 0]
+        for r in range(weights.shape[1]):
+            if weights[item, r] > most:
+                heaviest, most = r, weights[item, r]
+        for j in range(tables.shape[2]):
+            target[j * NARROW + lane] = tables[item, heaviest, j]
 
 
 @kernel
 def _scatter(
     tables: Input,
     counts: Input,
+    weights_in: Input,
     center: bool,
     block_rows: int,
     packed: Array,
@@ -26,25 +50,41 @@ def _scatter(
 ) -> None:
     raw, columns = narrow(buffers[0]), narrow(buffers[1])
     reference, mean, peaks = narrow(buffers[2]), narrow(buffers[3]), narrow(buffers[4])
+    weights, roots = narrow(buffers[5]), narrow(buffers[6])
     count, n, p = tables.shape
     size, pitch = row_start(p), block_rows + 1 | 1
     for first in range(0, count, NARROW):
         matrix = narrow(packed)[first // NARROW * size :]
         n_rows = per_item(counts, first)
+        seen, is_weighted = repeated(0.0), len(weights_in) > 0
+        if is_weighted:
+            _read_heaviest(tables, weights_in, first, buffers[2])
         for start in range(0, n, block_rows):
             rows = min(block_rows, n - start)
             read_rows(tables, first, start, rows, raw)
             if start == 0:
                 for j in range(p):
-                    reference[j] = raw[j] * center
+                    reference[j] = (reference[j] if is_weighted else raw[j]) * center
                     mean[j] = peaks[j] = 0.0
             present = min(max(n_rows - start, 0.0), rows)
-            weight, share, spread = block_weights(present, filled(present, start), center)
+            if is_weighted:
+                step, present = weights_in.strides[1], repeated(0.0)
+                read_run(group_at(weights_in, first), start * step, step, rows, weights, 0)
+                for r in range(rows):
+                    present += weights[r]
+                    roots[r] = sqrt(weights[r])
+            weight, share, spread = block_weights(present, seen, center)
+            seen += present
             for j in range(p):
                 column = columns[j * pitch :]
-                block_mean, peak = centre_column(
-                    raw[j:], p, rows, reference[j], present, weight, column, 1
-                )
+                if is_weighted:
+                    block_mean, peak = centre_weighted(
+                        raw[j:], p, rows, reference[j], weights, roots, weight, column
+                    )
+                else:
+                    block_mean, peak = centre_column(
+                        raw[j:], p, rows, reference[j], present, weight, column, 1
+                    )
                 gap = block_mean - mean[j]
                 column[rows] = gap * spread
                 mean[j] += gap * share
@@ -95,6 +135,7 @@ def _even_blocks(n: int, most: int) -> int:
 def scatter(
     tables: Array,
     counts: Array,
+    weights: Array | None,
     center: bool,
     packed: Array,
     mean: Array,
@@ -103,12 +144,15 @@ def scatter(
 ) -> None:
     """Fill `packed` with the scatter of the first `counts` rows, and `mean` if it has columns.
 
-    The rows after those repeat the first row, or are zero without `center`.
+    The rows after those repeat the first row, and have no weight.
     """
     _, n, p = tables.shape
     rows = _even_blocks(n, max(32, 256 // p))
-    sizes = tuple(NARROW * size for size in (rows * p, (rows + 2) * padded(p), p, p, p))
-    _scatter(tables, counts, center, rows, packed, mean, suspect, scratch.take("scatter", sizes))
+    sizes = tuple(NARROW * size for size in (rows * p, (rows + 2) * padded(p), p, p, p, rows, rows))
+    weights = _NO_WEIGHTS if weights is None else weights
+    _scatter(
+        tables, counts, weights, center, rows, packed, mean, suspect, scratch.take("scatter", sizes)
+    )
 
 
 def pack(

@@ -26,8 +26,8 @@ from batchpca_kernels.common.ops import (
     sqrt,
 )
 
-_features = get_host_cpu_features() if config.CPU_FEATURES is None else config.CPU_FEATURES
-_HAS_AVX512 = "+avx512f" in _features.split(",")
+FEATURES = get_host_cpu_features() if config.CPU_FEATURES is None else config.CPU_FEATURES
+_HAS_AVX512 = "+avx512f" in FEATURES.split(",")
 
 NARROW = 8 if _HAS_AVX512 else 4
 """Lanes for work that streams through a matrix: one register, so that the matrix stays cached."""

@@ -21,6 +21,7 @@ def _solve(
     tables: Input,
     counts: Input,
     divisors: Input,
+    ranks: Input,
     center: bool,
     bounds: tuple[float, float, float],
     tie: float,
@@ -50,7 +51,7 @@ def _solve(
         sort_ascending(squares, order, n, True)
         unit = size * size / per_item(divisors, first)
         ordinary = write_values(
-            squares, n, unit, n_rows - center, bounds, axis, group_at(values_out, first)
+            squares, n, unit, per_item(ranks, first), bounds, axis, group_at(values_out, first)
         )
         flag_unless(ordinary, suspect, first)
         for c in range(k):
@@ -63,6 +64,7 @@ def solve(
     tables: Array,
     counts: Array,
     divisors: Array,
+    ranks: Array,
     center: bool,
     bounds: Bounds,
     tie: float,
@@ -76,5 +78,15 @@ def solve(
     sizes = (n * p, components.shape[1] * p, p, n, n, n) if len(tables) else (0,) * 6
     buffers = scratch.take("wide graded", tuple(NARROW * size for size in sizes))
     _solve(
-        tables, counts, divisors, center, tuple(bounds), tie, values, components, suspect, buffers
+        tables,
+        counts,
+        divisors,
+        ranks,
+        center,
+        tuple(bounds),
+        tie,
+        values,
+        components,
+        suspect,
+        buffers,
     )

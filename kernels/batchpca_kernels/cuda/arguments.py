@@ -4,6 +4,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from batchpca_kernels.common.householder import row_start
 from batchpca_kernels.common.ops import Value, shared
 from batchpca_kernels.cuda.pointers import Pointer, as_element
 from batchpca_kernels.cuda.runtime import Array, Stream
@@ -26,6 +27,11 @@ def rows_of(array: Array) -> Rows:
 @shared
 def row_of(rows: Rows, item: int) -> Pointer:
     return rows.data[item * rows.pitch :]
+
+
+@shared
+def entry_of(rows: Rows, item: int, j: int) -> Value:
+    return rows.data[item * rows.pitch + j * rows.step]
 
 
 class Tables(NamedTuple):
@@ -100,3 +106,12 @@ def split(index: int, by: Divisor) -> tuple[int, int]:
     """Return `divmod(index, by.value)`, for an `index` below both 2**31 and 2**32 / by.value."""
     quotient = index * by.inverse >> 32
     return quotient, index - quotient * by.value
+
+
+@shared
+def triangle_place(element: int) -> tuple[int, int]:
+    """Return the row and the column of an element of a packed matrix."""
+    row = 0
+    while row_start(row + 1) <= element:
+        row += 1
+    return row, element - row_start(row)

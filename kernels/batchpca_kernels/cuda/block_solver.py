@@ -15,12 +15,21 @@ from batchpca_kernels.common.householder import dot, row_start
 from batchpca_kernels.common.ops import Values, filled, reciprocal
 from batchpca_kernels.common.sorting import sort_ascending
 from batchpca_kernels.cuda import block_jacobi
-from batchpca_kernels.cuda.arguments import Divisor, divisor, item_in, row_of, slot_count, split
+from batchpca_kernels.cuda.arguments import (
+    Divisor,
+    divisor,
+    item_in,
+    row_of,
+    slot_count,
+    split,
+    value_for,
+)
 from batchpca_kernels.cuda.pointers import element_type, pointer_to
 from batchpca_kernels.cuda.problem import (
     Problem,
     Solution,
     divisor_for,
+    resolves,
     write_component,
     write_values,
 )
@@ -37,8 +46,7 @@ from batchpca_kernels.cuda.runtime import (
     threads_sharing,
     whole_warps,
 )
-
-MOST_ORDER = THREADS
+from batchpca_kernels.limits import RESOLVED_SHARE
 
 
 class _Scratch(NamedTuple):
@@ -157,7 +165,8 @@ def _find_values(problem: Problem, pitch: int, scratch: _Scratch, out: Solution)
     for j in range(p if scratch.capacity else 0):
         bands[j] = off[j]
     write_values(diagonal, p, unit, problem, out, item)
-    if not scaling.is_deep(diagonal, p):
+    rank, share = min(value_for(problem.ranks, item), p), filled(unit, RESOLVED_SHARE)
+    if resolves(diagonal, p - 1, -1, rank, problem.reported, share):
         scratch.graded[slot] = False
 
 
@@ -215,6 +224,7 @@ def solve(stream: Stream, problem: Problem, out: Solution) -> None:
     if width:
         grid = _one_thread_each(count * width, p | 1, real.itemsize)
         _find_vectors(stream, grid, problem, p | 1, scratch, out)
-    if not problem.standardize:
+    # What float32 does not resolve is solved again in float64.
+    if not problem.standardize and real == np.float64:
         # The logs have been replayed, and make room for Jacobi's vectors.
         block_jacobi.solve(stream, problem, scratch.graded, scratch.log, out)

@@ -54,6 +54,7 @@ class _Cut(NamedTuple):
     """Its dtype is that of the arithmetic."""
     width: int
     fraction: float
+    seeks_count: bool
 
 
 @shared
@@ -108,7 +109,7 @@ def _reduce_short(
         kept, n_features = value_for(cut.kept, item), value_for(cut.n_features, item)
         unlisted = value_for(cut.unlisted, item)
         make_descending(values, length.value)
-        if out.found.width:
+        if cut.seeks_count:
             found = int(metrics.count_to_reach(values, length.value, cut.fraction, unlisted))
             row_of(out.found, item)[0] = found
             kept = min(kept, found)
@@ -212,7 +213,7 @@ def _reduce_long(
     else:
         spectrum = _Spectrum(spectra.data, start, spectra.step, length)
 
-    if out.found.width:
+    if cut.seeks_count:
         whole = _split_sum(spectrum, shift, 0, zero, warp_sums)[1] + unlisted
         before = short = zero
         for turn in range((spectra.width + size - 1) >> shift):
@@ -294,6 +295,7 @@ def reduce(
         per_item(cut.unlisted, real, stream),
         cut.width,
         cut.fraction,
+        cut.fraction > 0,
     )
     common = (rows_of(spectra), count, where, bounds)
     targets = Metrics._make(map(rows_of, out))

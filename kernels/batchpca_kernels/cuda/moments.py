@@ -5,14 +5,15 @@ then adds to its own 4 x 4 block of one matrix. A long table is cut into segment
 tables of their own, and whose moments are merged.
 """
 
+import functools
 import math
 from typing import Any, NamedTuple
 
 import numpy as np
 
-from batchpca_kernels.common.centring import block_weights, centre_column, is_safe
+from batchpca_kernels.common.centring import block_weights, centre_column, centre_weighted, is_safe
 from batchpca_kernels.common.householder import row_start
-from batchpca_kernels.common.ops import by_precision, filled, shared, sqrt
+from batchpca_kernels.common.ops import by_precision, filled, shared, shared_inline, sqrt
 from batchpca_kernels.common.products import BLOCK, add_multiple, block_products, padded
 from batchpca_kernels.cuda.arguments import (
     Divisor,
@@ -21,12 +22,14 @@ from batchpca_kernels.cuda.arguments import (
     Slots,
     Tables,
     divisor,
+    entry_of,
     item_in,
     row_of,
     rows_of,
     slot_count,
     split,
     tables_of,
+    triangle_place,
     value_for,
 )
 from batchpca_kernels.cuda.pointers import Pointer, as_element, element_type, pointer_to
@@ -34,6 +37,7 @@ from batchpca_kernels.cuda.runtime import (
     THREADS,
     Array,
     Grid,
+    Kernel,
     Stream,
     covering,
     cuda,
@@ -42,12 +46,12 @@ from batchpca_kernels.cuda.runtime import (
 )
 from batchpca_kernels.limits import SAFE_SMALLESTS
 
-MOST_FEATURES = 128
+_MOST_THREADS = whole_warps(row_start(128 // BLOCK))
 # Small enough for several blocks on a multiprocessor, of which some load while others multiply.
 _STAGE_BYTES = 2**15
 _FEWEST_STAGE_ROWS, _MOST_STAGE_ROWS = 16, 64
-# Beside its rows, a column holds the row between means, a gap, its reference, mean and peak.
-_COLUMN_EXTRAS = 5
+# Beside its rows, a column holds one between means, a gap, its reference, mean, peak and weight.
+_COLUMN_EXTRAS = 6
 _SHORTEST_SEGMENT = 256
 # The round-off of a running sum grows with its length; by the size of a number.
 _MOST_STAGES = {4: 64, 8: 1024}
@@ -80,25 +84,46 @@ def _place(plan: _Plan, part: int, j: int) -> int:
     return ((j & BLOCK - 1) * plan.parts + part) * plan.side + (j >> _BLOCK_BITS)
 
 
-@shared
+class Source(NamedTuple):
+    """Tables, and the first `counts` rows of each that count."""
+
+    tables: Tables
+    counts: PerItem
+    origins: Rows
+    """A row of each table, in its dtype; with weights, the heaviest."""
+    numbers: Rows
+    """int64 `(b, n)`: which rows make up each item; without columns, all in order."""
+    weights: Rows
+    """float64 `(b, n)`, or without columns. They come with `numbers`."""
+
+
+class _Run(NamedTuple):
+    """Where the rows of a segment lie in a column."""
+
+    step: int
+    length: int
+    is_picked: bool
+    numbers: Pointer
+    numbers_step: int
+
+
+@shared_inline
+def _offset(run: _Run, r: int) -> int:
+    """An absent row stands as the first."""
+    r = r if r < run.length else 0
+    return (run.numbers[r * run.numbers_step] if run.is_picked else r) * run.step
+
+
+@shared_inline
 def _copy_rows(
-    source: Pointer,
-    step: int,
-    start: int,
-    length: int,
-    target: Pointer,
-    rows: int,
-    r: int,
-    phases: int,
+    source: Pointer, run: _Run, start: int, target: Pointer, rows: int, r: int, phases: int
 ) -> None:
-    """Copy every `phases`-th of a stage's rows from `r` on. An absent one stands as the first."""
+    """Copy every `phases`-th of a stage's rows from `r` on."""
     while r < rows:
         # Four loads at a time keep the memory busy.
         s, t, u = r + phases, r + 2 * phases, r + 3 * phases
-        a = source[(start + r) * step if start + r < length else 0]
-        b = source[(start + s) * step if start + s < length else 0]
-        c = source[(start + t) * step if start + t < length else 0]
-        d = source[(start + u) * step if start + u < length else 0]
+        a, b = source[_offset(run, start + r)], source[_offset(run, start + s)]
+        c, d = source[_offset(run, start + t)], source[_offset(run, start + u)]
         target[r] = a
         if s < rows:
             target[s] = b
@@ -116,118 +141,167 @@ def _store_row(sums: Any, matrix: Pointer, i: int, j: int, p: int) -> None:
             matrix[row_start(i) + j + column] = sums[column]
 
 
-@kernel(whole_warps(row_start(MOST_FEATURES // BLOCK)))
-def _scatter(
-    tables: Tables,
-    counts: PerItem,
-    slots: Slots,
-    center: bool,
-    plan: _Plan,
-    packed: Pointer,
-    means: Rows,
-    suspect: Pointer,
+@cuda.jit(device=True)
+def _copy_weights(
+    weights: Rows,
+    items: Pointer,
+    skipped: Pointer,
+    lengths: Pointer,
+    parts: int,
+    start: int,
+    rows: int,
+    target: Pointer,
 ) -> None:
-    thread, threads = cuda.threadIdx.x, cuda.blockDim.x
-    first = cuda.blockIdx.x * plan.parts
-    parts = min(plan.parts, slot_count(slots) * plan.segments - first)
-    if parts <= 0:
-        return
-    offsets = pointer_to(cuda.shared.array(THREADS, np.int64))
-    lengths = pointer_to(cuda.shared.array(THREADS, np.int64))
-    items = pointer_to(cuda.shared.array(THREADS, np.int64))
-    references = pointer_to(cuda.shared.array(0, element_type(packed)))
-    p, rows, zero = tables.p, plan.stage_rows, as_element(packed, 0)
-    quarter = plan.parts * plan.side
-    mean, peaks = references[BLOCK * quarter :], references[2 * BLOCK * quarter :]
-    columns, pitch = references[3 * BLOCK * quarter :], rows + 1 | 1
+    """Store the weights of each part's stage, and then their roots."""
+    for index in range(cuda.threadIdx.x, parts * rows, cuda.blockDim.x):
+        part, r = divmod(index, rows)
+        weight = as_element(target, 0)
+        if start + r < lengths[part]:
+            weight = as_element(target, entry_of(weights, items[part], skipped[part] + start + r))
+        target[2 * rows * part + r], target[(2 * part + 1) * rows + r] = weight, sqrt(weight)
 
-    if thread < parts:
-        slot = (first + thread) // plan.segments
-        skipped = (first + thread - slot * plan.segments) * plan.segment_rows
-        item = items[thread] = item_in(slots, slot)
-        lengths[thread] = min(max(value_for(counts, item) - skipped, 0), plan.segment_rows)
-        offsets[thread] = item * tables.item_step + skipped * tables.row_step
-    cuda.syncthreads()
 
-    own, tile = split(thread, plan.tiles)
-    down = 0
-    while row_start(down + 1) <= tile:
-        down += 1
-    across = tile - row_start(down)
-    s0 = s1 = s2 = s3 = (zero, zero, zero, zero)
-    start = 0
-    while start < plan.segment_rows:
-        index = thread
-        while index < parts * plan.phases.value * p:
-            rest, j = split(index, plan.p)
-            part, phase = split(rest, plan.phases)
-            source = tables.data[offsets[part] + j * tables.step :]
-            column = columns[_place(plan, part, j) * pitch :]
-            length = min(lengths[part], start + rows)
-            _copy_rows(
-                source, tables.row_step, start, length, column, rows, phase, plan.phases.value
+@functools.cache
+def _scatter(is_picked: bool) -> Kernel:
+    @kernel(_MOST_THREADS, variant=(is_picked,))
+    def scatter(
+        source: Source,
+        slots: Slots,
+        center: bool,
+        plan: _Plan,
+        packed: Pointer,
+        means: Rows,
+        suspect: Pointer,
+    ) -> None:
+        thread, threads, tables = cuda.threadIdx.x, cuda.blockDim.x, source.tables
+        first = cuda.blockIdx.x * plan.parts
+        parts = min(plan.parts, slot_count(slots) * plan.segments - first)
+        if parts <= 0:
+            return
+        skipped = pointer_to(cuda.shared.array(THREADS, np.int64))
+        lengths = pointer_to(cuda.shared.array(THREADS, np.int64))
+        items = pointer_to(cuda.shared.array(THREADS, np.int64))
+        references = pointer_to(cuda.shared.array(0, element_type(packed)))
+        p, rows, zero = tables.p, plan.stage_rows, as_element(packed, 0)
+        quarter, pitch = plan.parts * plan.side, rows + 1 | 1
+        mean, peaks = references[BLOCK * quarter :], references[2 * BLOCK * quarter :]
+        seen, columns = references[3 * BLOCK * quarter :], references[4 * BLOCK * quarter :]
+        weights, is_weighted = (
+            columns[BLOCK * quarter * pitch :],
+            is_picked and source.weights.width > 0,
+        )
+
+        if thread < parts:
+            slot, segment = divmod(first + thread, plan.segments)
+            item = items[thread] = item_in(slots, slot)
+            skipped[thread] = segment * plan.segment_rows
+            lengths[thread] = min(
+                max(value_for(source.counts, item) - skipped[thread], 0), plan.segment_rows
             )
-            index += threads
+        cuda.syncthreads()
+
+        own, tile = split(thread, plan.tiles)
+        down, across = triangle_place(tile)
+        s0 = s1 = s2 = s3 = (zero, zero, zero, zero)
+        start = 0
+        while start < plan.segment_rows:
+            index = thread
+            while index < parts * plan.phases.value * p:
+                rest, j = split(index, plan.p)
+                part, phase = split(rest, plan.phases)
+                offset = items[part] * tables.item_step + j * tables.step
+                numbers, step = source.numbers.data, source.numbers.step
+                if is_picked:
+                    numbers = row_of(source.numbers, items[part])[skipped[part] * step :]
+                else:
+                    offset += skipped[part] * tables.row_step
+                run = _Run(
+                    tables.row_step, min(lengths[part], start + rows), is_picked, numbers, step
+                )
+                column = columns[_place(plan, part, j) * pitch :]
+                _copy_rows(tables.data[offset:], run, start, column, rows, phase, plan.phases.value)
+                index += threads
+            if is_weighted:
+                _copy_weights(source.weights, items, skipped, lengths, parts, start, rows, weights)
+            cuda.syncthreads()
+
+            index = thread
+            while index < parts * p:
+                part, j = split(index, plan.p)
+                place = _place(plan, part, j)
+                column = columns[place * pitch :]
+                if start == 0:
+                    reference = column[0]
+                    if is_weighted:
+                        reference = filled(zero, entry_of(source.origins, items[part], j))
+                    references[place] = reference if center else zero
+                    mean[place] = peaks[place] = seen[place] = zero
+                count = min(max(lengths[part] - start, 0), rows)
+                present, own_weights = filled(zero, count), weights[2 * rows * part :]
+                if is_weighted:
+                    present = zero
+                    for r in range(rows):
+                        present += own_weights[r]
+                weight, share, spread = block_weights(present, seen[place], center)
+                if is_weighted:
+                    block_mean, peak = centre_weighted(
+                        column,
+                        1,
+                        rows,
+                        references[place],
+                        own_weights,
+                        own_weights[rows:],
+                        weight,
+                        column,
+                    )
+                else:
+                    block_mean, peak = centre_column(
+                        column, 1, rows, references[place], count, weight, column, 1
+                    )
+                gap = block_mean - mean[place]
+                column[rows] = gap * spread
+                mean[place] += gap * share
+                seen[place] += present
+                peaks[place] = max(peaks[place], peak)
+                index += threads
+            cuda.syncthreads()
+
+            if own < parts:
+                left = columns[_place(plan, own, BLOCK * down) * pitch :]
+                right = columns[_place(plan, own, BLOCK * across) * pitch :]
+                # A stage is summed by itself, which keeps the round-off of long tables down.
+                t0, t1, t2, t3 = block_products(left, right, quarter * pitch, rows + 1)
+                one = filled(zero, 1.0)
+                s0, s1 = add_multiple(s0, one, t0), add_multiple(s1, one, t1)
+                s2, s3 = add_multiple(s2, one, t2), add_multiple(s3, one, t3)
+            cuda.syncthreads()
+            start += rows
+
+        if own < parts:
+            matrix, i, j = packed[(first + own) * row_start(p) :], BLOCK * down, BLOCK * across
+            _store_row(s0, matrix, i, j, p)
+            _store_row(s1, matrix, i + 1, j, p)
+            _store_row(s2, matrix, i + 2, j, p)
+            _store_row(s3, matrix, i + 3, j, p)
         cuda.syncthreads()
 
         index = thread
         while index < parts * p:
             part, j = split(index, plan.p)
-            place = _place(plan, part, j)
-            column = columns[place * pitch :]
-            if start == 0:
-                references[place] = column[0] if center else zero
-                mean[place] = peaks[place] = zero
-            present = min(max(lengths[part] - start, 0), rows)
-            weight, share, spread = block_weights(
-                filled(zero, present), filled(zero, start), center
-            )
-            block_mean, peak = centre_column(
-                column, 1, rows, references[place], present, weight, column, 1
-            )
-            gap = block_mean - mean[place]
-            column[rows] = gap * spread
-            mean[place] += gap * share
-            peaks[place] = max(peaks[place], peak)
+            place, item = _place(plan, part, j), items[part]
+            if not is_safe(packed[(first + part) * row_start(p) + row_start(j) + j], peaks[place]):
+                suspect[item] = 1
+            if means.width:
+                # A segment's mean counts from its table's origin, so that merging loses no digits.
+                origin, target = 0.0, row_of(means, item if plan.segments == 1 else first + part)
+                if plan.segments > 1:
+                    origin = np.float64(entry_of(source.origins, item, j)) if center else 0.0
+                    if j == 0:
+                        target[p] = seen[place]
+                target[j] = np.float64(references[place]) - origin + np.float64(mean[place])
             index += threads
-        cuda.syncthreads()
 
-        if own < parts:
-            left = columns[_place(plan, own, BLOCK * down) * pitch :]
-            right = columns[_place(plan, own, BLOCK * across) * pitch :]
-            # A stage is summed by itself, which keeps the round-off of long tables down.
-            t0, t1, t2, t3 = block_products(left, right, quarter * pitch, rows + 1)
-            one = filled(zero, 1.0)
-            s0, s1 = add_multiple(s0, one, t0), add_multiple(s1, one, t1)
-            s2, s3 = add_multiple(s2, one, t2), add_multiple(s3, one, t3)
-        cuda.syncthreads()
-        start += rows
-
-    if own < parts:
-        matrix, i, j = packed[(first + own) * row_start(p) :], BLOCK * down, BLOCK * across
-        _store_row(s0, matrix, i, j, p)
-        _store_row(s1, matrix, i + 1, j, p)
-        _store_row(s2, matrix, i + 2, j, p)
-        _store_row(s3, matrix, i + 3, j, p)
-    cuda.syncthreads()
-
-    index = thread
-    while index < parts * p:
-        part, j = split(index, plan.p)
-        place, item = _place(plan, part, j), items[part]
-        if not is_safe(packed[(first + part) * row_start(p) + row_start(j) + j], peaks[place]):
-            suspect[item] = 1
-        if means.width:
-            # A segment's mean counts from the table's first row, so that merging loses no digits.
-            origin, target = 0.0, item
-            if plan.segments > 1:
-                target = first + part
-                if center:
-                    origin = float(tables.data[item * tables.item_step + j * tables.step])
-            row_of(means, target)[j] = (
-                np.float64(references[place]) - origin + np.float64(mean[place])
-            )
-        index += threads
+    return scatter
 
 
 class _Partial(NamedTuple):
@@ -235,20 +309,19 @@ class _Partial(NamedTuple):
 
     packed: Array
     means: Rows
+    """Followed by the segment's weight, unless it is the whole table."""
     segments: int
-    segment_rows: int
 
 
 @kernel()
 def _merge(
-    tables: Tables,
-    counts: PerItem,
+    origins: Rows,
     slots: Slots,
     source: _Partial,
     target: _Partial,
     suspect: Pointer,
 ) -> None:
-    p = tables.p
+    p = origins.width
     part, element = divmod(cuda.blockIdx.x * cuda.blockDim.x + cuda.threadIdx.x, p * p)
     slot, group = divmod(part, target.segments)
     i, j = divmod(element, p)
@@ -258,10 +331,10 @@ def _merge(
     seen = mean_i = mean_j = total = 0.0
     moves = False
     for segment in range(group * _FAN_IN, min((group + 1) * _FAN_IN, source.segments)):
-        rows = min(value_for(counts, item) - segment * source.segment_rows, source.segment_rows)
-        if rows > 0:
-            index = slot * source.segments + segment
-            means = row_of(source.means, index)
+        index = slot * source.segments + segment
+        means = row_of(source.means, index)
+        rows = means[p]
+        if rows > 0.0:
             gap_i, gap_j, share = means[i] - mean_i, means[j] - mean_j, rows / (rows + seen)
             total += source.packed[index * row_start(p) + element] + gap_i * share * seen * gap_j
             moves |= seen > 0.0 and gap_i != 0.0
@@ -274,9 +347,10 @@ def _merge(
             suspect[item] = 1
         if target.segments > 1:
             row_of(target.means, part)[i] = mean_i
+            if i == 0:
+                row_of(target.means, part)[p] = seen
         elif target.means.width:
-            origin = tables.data[item * tables.item_step + i * tables.step]
-            row_of(target.means, item)[i] = origin + mean_i
+            row_of(target.means, item)[i] = entry_of(origins, item, i) + mean_i
 
 
 @kernel()
@@ -310,9 +384,12 @@ def _threads(tiles: int) -> int:
     return max(THREADS, whole_warps(tiles))
 
 
-def _plan(count: int, n: int, p: int, itemsize: int) -> _Plan:
+def _plan(count: int, n: int, p: int, itemsize: int, is_weighted: bool) -> _Plan:
     side = padded(p) // BLOCK
-    tiles, stage_entries = row_start(side), _STAGE_BYTES // (itemsize * padded(p))
+    tiles, stage_entries = (
+        row_start(side),
+        _STAGE_BYTES // (itemsize * (padded(p) + 2 * is_weighted)),
+    )
     parts = stage_entries // (min(n, _FEWEST_STAGE_ROWS) + _COLUMN_EXTRAS)
     parts = max(1, min(parts, THREADS // tiles, count * math.ceil(n / _SHORTEST_SEGMENT)))
     rows = min(_MOST_STAGE_ROWS, stage_entries // parts - _COLUMN_EXTRAS)
@@ -327,37 +404,37 @@ def _plan(count: int, n: int, p: int, itemsize: int) -> _Plan:
 
 def scatter(
     stream: Stream,
-    tables: Array,
-    counts: PerItem,
+    source: Source,
     slots: Slots,
     center: bool,
     real: np.dtype[Any],
     mean: Array,
     suspect: Array,
 ) -> Array:
-    """Return the scatter of each table's first `counts` rows, and fill `mean` if it has columns.
+    """Return each item's scatter, and fill `mean` if it has columns."""
+    count, p, is_weighted = slots.most, source.tables.p, source.weights.width > 0
+    plan = _plan(count, source.numbers.width or source.tables.n, p, real.itemsize, is_weighted)
 
-    The rows after those repeat the first row, or are zero without `center`.
-    """
-    count, n, p = tables.shape
-    plan, source = _plan(count, n, p, real.itemsize), tables_of(tables)
+    def partial(segments: int) -> _Partial:
+        means = stream.xp.empty((count * segments, p + 1)) if segments > 1 else mean
+        return _Partial(
+            stream.xp.empty(count * segments * row_start(p), real), rows_of(means), segments
+        )
 
-    def partial(segments: int, segment_rows: int) -> _Partial:
-        means = stream.xp.empty((count * segments, p)) if segments > 1 else mean
-        packed = stream.xp.empty(count * segments * row_start(p), real)
-        return _Partial(packed, rows_of(means), segments, segment_rows)
-
-    moments = partial(plan.segments, plan.segment_rows)
+    moments = partial(plan.segments)
+    entries = padded(p) * (plan.stage_rows + _COLUMN_EXTRAS) + 2 * plan.stage_rows * is_weighted
     grid = Grid(
         math.ceil(count * plan.segments / plan.parts),
         _threads(plan.parts * plan.tiles.value),
-        plan.parts * padded(p) * (plan.stage_rows + _COLUMN_EXTRAS) * real.itemsize,
+        plan.parts * entries * real.itemsize,
     )
-    _scatter(stream, grid, source, counts, slots, center, plan, *moments[:2], suspect)
+    _scatter(source.numbers.width > 0)(
+        stream, grid, source, slots, center, plan, *moments[:2], suspect
+    )
     while moments.segments > 1:
-        merged = partial(math.ceil(moments.segments / _FAN_IN), moments.segment_rows * _FAN_IN)
+        merged = partial(math.ceil(moments.segments / _FAN_IN))
         grid = covering(count * merged.segments * p * p)
-        _merge(stream, grid, source, counts, slots, moments, merged, suspect)
+        _merge(stream, grid, source.origins, slots, moments, merged, suspect)
         moments = merged
     return moments.packed
 

@@ -8,7 +8,7 @@ from typing import Any, NamedTuple, TypeAlias
 import numpy as np
 from numba import config, cuda, types
 
-from batchpca_kernels.cache import can_cache, source_digest
+from batchpca_kernels.cache import can_cache, renamed
 
 __all__ = ["Array", "Grid", "Kernel", "Stream", "cuda", "kernel"]
 
@@ -37,6 +37,13 @@ def _allow_numpy_without_row_stack() -> None:
 
 
 _allow_numpy_without_row_stack()
+
+
+def can_compile() -> bool:
+    """Whether numba finds NVIDIA's compiler library."""
+    return bool(
+        config.ENABLE_CUDASIM or importlib.import_module("numba.cuda.cudadrv.nvvm").is_available()
+    )
 
 
 class Stream(NamedTuple):
@@ -114,7 +121,6 @@ class Kernel:
     ) -> None:
         self.function, self.launch_bounds = function, launch_bounds
         self.name = "-".join([function.__name__.lstrip("_"), *map(str, variant)])
-        function.__qualname__ = "_".join([*self.name.split("-"), source_digest()])
         self._compiled: dict[tuple[Any, ...], Any] = {}
 
     def signature(self, args: tuple[Any, ...]) -> tuple[Any, ...]:
@@ -123,9 +129,11 @@ class Kernel:
     def _compile(self, args: tuple[Any, ...]) -> Any:
         if config.ENABLE_CUDASIM:
             return cuda.jit(self.function)
-        options = {"launch_bounds": self.launch_bounds, "cache": can_cache(cuda.jit(self.function))}
+        signature, card = self.signature(args), cuda.get_current_device().compute_capability
+        function = renamed(self.function, self.name, list(map(str, signature)), tuple(card))
+        options = {"launch_bounds": self.launch_bounds, "cache": can_cache(cuda.jit(function))}
         # Without a signature numba would type every call, and take the addresses for integers.
-        return cuda.jit(self.signature(args), **options)(self.function)
+        return cuda.jit(signature, **options)(function)
 
     def __call__(self, stream: Stream, grid: Grid, *args: Any) -> None:
         dtypes: list[Any] = [stream.xp.cuda.runtime.getDevice()]

@@ -4,6 +4,7 @@ import numpy as np
 
 from batchpca_kernels.cuda.arguments import PerItem, Rows, Slots, row_of, rows_of, value_for
 from batchpca_kernels.cuda.pointers import Pointer, take_ticket
+from batchpca_kernels.cuda.problem import resolves
 from batchpca_kernels.cuda.runtime import Array, Stream, covering, cuda, kernel
 from batchpca_kernels.limits import FLOAT32_RESOLVED_SHARE
 
@@ -12,8 +13,7 @@ from batchpca_kernels.limits import FLOAT32_RESOLVED_SHARE
 def _screen(
     values: Rows,
     count: int,
-    counts: PerItem,
-    lost_rank: int,
+    ranks: PerItem,
     reported: int,
     flags: Pointer,
     listed: Pointer,
@@ -21,26 +21,15 @@ def _screen(
     item = cuda.blockIdx.x * cuda.blockDim.x + cuda.threadIdx.x
     if item >= count:
         return
-    row = row_of(values, item)
-    # The smallest variance in a result is the noise's, or the last that the rank allows.
-    rank = min(value_for(counts, item) - lost_rank, values.width)
-    start = max(min(reported, rank - 1), 0)
-    tail = np.float32(0)
-    for j in range(start, rank):
-        tail += np.float32(row[j])
-    least = np.float32(FLOAT32_RESOLVED_SHARE) * np.float32(row[0]) * np.float32(rank - start)
-    if flags[item] or not tail >= least:
+    rank, share = min(value_for(ranks, item), values.width), np.float32(FLOAT32_RESOLVED_SHARE)
+    if flags[item] or not resolves(row_of(values, item), 0, 1, rank, reported, share):
         flags[item] = 1
         listed[1 + take_ticket(listed)] = item
 
 
-def inexact(
-    stream: Stream, values: Array, counts: PerItem, lost_rank: int, reported: int, flags: Array
-) -> Slots:
+def inexact(stream: Stream, values: Array, ranks: PerItem, reported: int, flags: Array) -> Slots:
     """Flag the items whose first `reported` values or noise may be off; list all with a flag."""
     count = len(values)
     listed = stream.xp.zeros(1 + count, np.int32)
-    _screen(
-        stream, covering(count), rows_of(values), count, counts, lost_rank, reported, flags, listed
-    )
+    _screen(stream, covering(count), rows_of(values), count, ranks, reported, flags, listed)
     return Slots(count, True, listed)

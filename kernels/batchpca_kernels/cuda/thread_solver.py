@@ -19,9 +19,6 @@ from batchpca_kernels.cuda.problem import (
 )
 from batchpca_kernels.cuda.runtime import Kernel, Stream, covering, cuda, kernel
 
-MOST_ORDER = 6
-"""A larger float64 matrix and its vectors do not fit in the registers."""
-
 
 def _unrolled_sweep(p: int, length: int, pairs: list[tuple[int, int]]) -> Any:
     """Return a sweep with constant indices. NVVM would keep so large a loop, and use memory."""

@@ -27,11 +27,24 @@ def kernel_policy() -> str:
     return check_choice(policy, "BATCHPCA_KERNELS", ("auto", "always", "never"))
 
 
+def is_worth_compiling(seconds: float) -> bool:
+    """Whether work that takes NumPy this long should go to a kernel."""
+    policy = kernel_policy()
+    return policy == "always" or (policy == "auto" and seconds >= _SECONDS_WORTH_COMPILING)
+
+
 def _variant(job: Job) -> Hashable:
     """Return what decides which compiled kernels a job needs."""
     is_wide = job.kind == "tables" and job.order < job.n_features
     dtypes = job.input_dtype == FLOAT32, job.precision
-    return job.kind, dtypes, job.with_metrics, is_wide, is_wide and job.width > 0
+    return (
+        job.kind,
+        type(job.part).__name__,
+        dtypes,
+        job.with_metrics,
+        is_wide,
+        is_wide and job.width > 0,
+    )
 
 
 def _lane_scratch_bytes(job: Job) -> int:
@@ -45,7 +58,7 @@ def _lane_scratch_bytes(job: Job) -> int:
         scratch = order**2 * (260 + 1050 * (job.width > 0)) + 64 * 70 * order
         if order < p:
             scratch += 8 * p * (order + job.width + 4) * (8 + min(_MOST_LANES, job.part.n_items))
-    if job.converts_input:
+    if job.converts_input or job.part.is_gathered:
         scratch += 3 * 8 * _MOST_LANES * job.size + 2**23
     return scratch + 2**21
 
@@ -87,7 +100,9 @@ class CpuBackend:
             from batchpca.backends.lanes import LaneEngine
 
             return LaneEngine(job, workers, lambda: _loaded.add(_variant(job)))
-        return NumpyEngine(job, self._cores)
+        return NumpyEngine(
+            job, self._cores, job.part.merges > 0 and is_worth_compiling(job.seconds)
+        )
 
     def _lane_workers(self, job: Job) -> int:
         """Return how many threads should run the lane kernels, or 0 for NumPy.

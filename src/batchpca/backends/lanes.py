@@ -10,14 +10,34 @@ from batchpca.arrays import Array
 from batchpca.backends import threads
 from batchpca.backends.lapack import HostEngine
 from batchpca.backends.protocol import Job
-from batchpca.numerics.eigen import divisors_of, ranks_of, unresolved
-from batchpca.numerics.moments import Options, Tile, without_hidden_digits
+from batchpca.numerics.eigen import unresolved
+from batchpca.numerics.moments import centred_block, without_hidden_digits
 from batchpca.numerics.solving import Eigenpairs
+from batchpca.numerics.tile import Options, Selected, Tile
 from batchpca.precision import FLOAT32, FLOAT64
-from batchpca_kernels.cpu import eigen, metrics, moments, projection, wide, wide_graded
+from batchpca_kernels.cpu import (
+    eigen,
+    gather,
+    metrics,
+    moments,
+    projection,
+    running,
+    wide,
+    wide_graded,
+)
 from batchpca_kernels.cpu.compiler import Scratch
 from batchpca_kernels.cpu.vector import NARROW, WIDE
-from batchpca_kernels.records import UNCHECKED, Bounds, Cut, Metrics, Model, Operation
+from batchpca_kernels.records import (
+    UNCHECKED,
+    Bounds,
+    Cut,
+    Metrics,
+    Model,
+    Operation,
+    Partials,
+    Scan,
+    Stretch,
+)
 
 _TILE_BYTES = 2**19
 _TILE_INPUT_BYTES = 2**22
@@ -47,16 +67,25 @@ class LaneEngine(HostEngine):
         size = job.size
         # What the steps hand to each other stays in the cache.
         handed = 4 * job.order * (job.order + 3) * job.is_decomposition
-        handed += 2 * size * job.converts_input
+        handed += 2 * size * (job.converts_input or job.part.is_gathered)
         step = min(_TILE_BYTES // max(handed, 1), _TILE_INPUT_BYTES // (8 * size))
         step = min(
             max(WIDE, step - step % WIDE), NARROW * math.ceil(count / NARROW / self._workers)
         )
-        threads.for_each_span(work, count, step, self._workers)
+        threads.for_each_span(work, count, job.part.whole_granules(step), self._workers)
         self._on_loaded()
 
+    def scan(self, job: Scan, heads: Stretch, tails: Stretch, seeds: Partials) -> Partials:
+        return running.scan(job, heads, tails, seeds, self._thread.scratch)
+
     def solve(self, tile: Tile, options: Options, out: Eigenpairs, suspect: Array) -> None:
-        precision, scratch = self._job.precision, self._thread.scratch
+        precision, scratch, data = self._job.precision, self._thread.scratch, tile.data
+        is_compiled = isinstance(data, Selected) and data.dtype in (FLOAT32, FLOAT64)
+        tile = tile.dense(
+            gather.gather(data.table, data.rows(slice(0, data.shape[1])), scratch)
+            if is_compiled
+            else None
+        )
         data, origin = without_hidden_digits(tile, options)
         tile = tile._replace(data=readable(data))
         count, n, p = data.shape
@@ -67,14 +96,13 @@ class LaneEngine(HostEngine):
             if tile.counts is None:
                 moments.pack(tile.data, precision.bounds.negative, packed, suspect, scratch)
             else:
-                moments.scatter(
-                    tile.data, tile.counts, options.center, packed, out.mean, suspect, scratch
-                )
+                tables = tile.data, tile.counts, tile.weights, options.center
+                moments.scatter(*tables, packed, out.mean, suspect, scratch)
             eigen.solve(
                 packed,
                 p,
-                divisors_of(tile, options),
-                ranks_of(tile, options),
+                tile.divisors,
+                tile.ranks,
                 options.standardize,
                 precision.bounds,
                 precision.tie,
@@ -92,7 +120,15 @@ class LaneEngine(HostEngine):
     ) -> None:
         precision, scratch = self._job.precision, self._thread.scratch
         count, n, p = tile.data.shape
-        divisors, ranks = divisors_of(tile, options), ranks_of(tile, options)
+        if tile.is_weighted:
+            # With the weights multiplied in, this is a plain table that needs no centring.
+            reference = tile.reference() if options.center else None
+            rows, mean, _ = centred_block(tile, reference, slice(0, n))
+            if reference is not None and out.mean.size:
+                out.mean[...] = reference[:, 0] + mean
+            tile = Tile(rows, np.full(1, float(n)), tile.divisors, tile.ranks)
+            options, out = options._replace(center=False), out._replace(mean=out.mean[:, :0])
+        divisors, ranks = tile.divisors, tile.ranks
         deviations = out.deviations if out.deviations.size else np.empty((count, p))
         row_weights = np.empty((count, min(n, out.components.shape[1]), n))
         tables = (tile.data, tile.counts, divisors, options.center, options.standardize)
@@ -137,11 +173,11 @@ class LaneEngine(HostEngine):
         count, n, p = tile.data.shape
         values, flags = np.empty((count, n)), suspect[items]
         components = np.empty((count, min(n, out.components.shape[1]), p))
-        divisors = divisors_of(tile, options)
         wide_graded.solve(
             tile.data,
             tile.counts,
-            divisors,
+            tile.divisors,
+            tile.ranks,
             options.center,
             precision.bounds,
             precision.tie,

@@ -9,12 +9,12 @@ import numpy as np
 from batchpca.arrays import Array, Namespace
 from batchpca.backends import threads
 from batchpca.backends.protocol import Job
-from batchpca.numerics import reduction
+from batchpca.numerics import reduction, running
 from batchpca.numerics.eigen import LinearAlgebra
 from batchpca.numerics.model import project
-from batchpca.numerics.moments import FEWEST_BLOCK_ROWS, Options, Tile
 from batchpca.numerics.solving import Eigenpairs, solve_ordinary
-from batchpca_kernels.records import Bounds, Cut, Metrics, Model, Operation
+from batchpca.numerics.tile import FEWEST_BLOCK_ROWS, Options, Tile
+from batchpca_kernels.records import Bounds, Cut, Metrics, Model, Operation, Partials, Scan, Stretch
 
 _TILE_BYTES = 2**20
 # A tile's temporary arrays are up to this many times as large as its input in float64.
@@ -60,7 +60,10 @@ class Lapack:
 
 def tiling(job: Job, cores: int) -> tuple[int, int]:
     """Return the items in a tile, and the threads that work on tiles."""
-    count, item_bytes = job.part.n_items, 8 * max(1, job.size)
+    count, item_bytes = (
+        job.part.n_items,
+        8 * max(1, job.size) * (1 + job.part.merges // job.n_features),
+    )
     if job.kind == "tables" and job.part.is_view:
         # A long table is read in blocks of rows.
         block_bytes = 8 * job.n_features * max(job.order, FEWEST_BLOCK_ROWS)
@@ -68,7 +71,7 @@ def tiling(job: Job, cores: int) -> tuple[int, int]:
     step = _TILE_BYTES // item_bytes
     if job.is_decomposition and job.order > 64 and item_bytes <= 4 * _TILE_BYTES:
         step = max(step, _GIL_HELD_ENTRIES // job.order + 1)
-    step = max(1, min(step, math.ceil(count / cores)))
+    step = job.part.whole_granules(max(1, min(step, math.ceil(count / cores))))
     fitting = threads.SCRATCH_BYTES // (_COPIES * step * item_bytes)
     workers = min(cores, count, fitting, int(job.seconds / _SECONDS_PER_THREAD))
     # With few workers, the cores do more as BLAS's own threads.
@@ -88,8 +91,16 @@ class HostEngine:
 class NumpyEngine(HostEngine):
     """BLAS and LAPACK, threaded over the batch."""
 
-    def __init__(self, job: Job, cores: int) -> None:
-        self._job, self._cores = job, cores
+    def __init__(self, job: Job, cores: int, compiles_scan: bool) -> None:
+        self._job, self._cores, self._compiles_scan = job, cores, compiles_scan
+
+    def scan(self, job: Scan, heads: Stretch, tails: Stretch, seeds: Partials) -> Partials:
+        if not self._compiles_scan:
+            return running.scan(job, heads, tails, seeds)
+        from batchpca_kernels.cpu.compiler import Scratch
+        from batchpca_kernels.cpu.running import scan
+
+        return scan(job, heads, tails, seeds, Scratch())
 
     def for_each_tile(self, work: Callable[[slice], None]) -> None:
         count = self._job.part.n_items

@@ -9,10 +9,10 @@ import numpy as np
 from batchpca.arrays import Array, Namespace
 from batchpca.batches.base import Part
 from batchpca.numerics.eigen import LinearAlgebra
-from batchpca.numerics.moments import Options, Tile
 from batchpca.numerics.solving import Eigenpairs
+from batchpca.numerics.tile import Options, Tile
 from batchpca.precision import FLOAT32, FLOAT64, Precision
-from batchpca_kernels.records import Bounds, Cut, Metrics, Model, Operation
+from batchpca_kernels.records import Bounds, Cut, Metrics, Model, Operation, Partials, Scan, Stretch
 
 
 class Job:
@@ -45,6 +45,7 @@ class Job:
         if self.is_decomposition:
             each = (3e-7 + 2.2e-8 * order**2 + 2e-11 * order**3) * (2 if width else 1)
             each += size * (4e-9 + 1.5e-11 * order)
+            each += part.merges * (5e-7 + 1e-8 * n_features**2)
         else:
             each = 1e-7 + 4e-9 * size
         self.seconds = part.n_items * each
@@ -69,6 +70,9 @@ class Engine(Protocol):
 
     def deliver(self, arrays: dict[str, Array], store: Callable[[dict[str, Array]], None]) -> None:
         """Have `store` called on these results of a tile, or on copies on the host."""
+
+    def scan(self, job: Scan, heads: Stretch, tails: Stretch, seeds: Partials) -> Partials:
+        """Return the moments of some windows, which last until this thread's next tile."""
 
     def solve(self, tile: Tile, options: Options, out: Eigenpairs, suspect: Array) -> None:
         """Fill `out` for the ordinary items, and set `suspect` for the others."""

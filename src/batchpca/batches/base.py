@@ -1,48 +1,154 @@
 """What every kind of batch provides."""
 
+import copy
+import math
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator
-from typing import Any, NamedTuple
+from typing import TYPE_CHECKING, Any, Self
 
 import numpy as np
 
-from batchpca.arrays import Array, Items
+from batchpca.arrays import Array, Items, move
+from batchpca.numerics.tile import Options, Tile, Which
 from batchpca.origin import Origin
 
+if TYPE_CHECKING:
+    from batchpca.backends.protocol import Engine
+    from batchpca.outputs import Window
 
-class Part(NamedTuple):
+
+class Part:
     """Items that can share a tile."""
 
-    n_items: int
-    item_shape: tuple[int, ...]
-    read: Callable[[slice], Array]
-    """Returns a span of the part's items as one array."""
-    is_view: bool
-    """Whether `read` copies nothing."""
-    places: Array | None = None
-    """The items' places in the batch; None when the part is the whole batch."""
+    has_rows = True
+    """False where a tile holds covariance matrices."""
+    is_gathered = False
+    """Whether a kernel may need a copy of a tile's rows or weights, even if `is_view`."""
+    shared_bytes = 0
+    """What a device must hold for all tiles at once."""
+    merges = 0
+    """The rows that are merged into moments for each item."""
+    granule = 1
+    """Tiles are best cut at multiples of this many items."""
+
+    def __init__(
+        self,
+        n_items: int,
+        item_shape: tuple[int, ...],
+        read: Callable[[Which], Array],
+        is_view: bool,
+        places: Array = None,
+        weigh: Callable[[Which], Array] | None = None,
+    ) -> None:
+        self.n_items, self.item_shape = n_items, item_shape
+        self.read = read
+        """Returns some of the part's items as one array."""
+        self.is_view = is_view
+        """Whether a long item is read without a copy of all of it."""
+        self.places = places
+        """The items' places in the batch; None when the part is the whole batch."""
+        self.weigh = weigh
+        """Returns the weights of their rows."""
+        self.is_gathered = self.is_gathered or weigh is not None
 
     @property
     def is_padded(self) -> bool:
-        """Whether `read` may lengthen items, as it does when it copies those of a list."""
+        """Whether `read` may lengthen items, by repeating their first row."""
         return self.places is not None and not self.is_view
 
-    def items(self, span: slice) -> Items:
-        return span if self.places is None else self.places[span]
+    @property
+    def input_entries(self) -> float:
+        """How much of the caller's data there is for each item."""
+        return math.prod(self.item_shape)
+
+    def items(self, which: Which) -> Items:
+        return which if self.places is None else self.places[which]
+
+    def whole_granules(self, step: int) -> int:
+        """Return a length for tiles, near `step`, that suits the part."""
+        return self.granule * round(step / self.granule) or step
+
+    def prepare(self, engine: "Engine") -> None:
+        """Do what all tiles need, before any is read."""
+
+    def tile(
+        self,
+        which: Which,
+        engine: "Engine",
+        counts: Array,
+        divisors: Array,
+        ranks: Array,
+        window: "Window",
+    ) -> Tile:
+        """Return some items, on the engine's device."""
+        xp = engine.xp
+        weights = move(self.weigh(which), xp) if self.weigh else None
+        return Tile(move(self.read(which), xp), counts, divisors, ranks, self.is_padded, weights)
+
+    def finish(self, window: "Window") -> None:
+        """Amend a tile's solution."""
 
 
 class Batch(ABC):
+    """Numbers for each item are on the host, in a flat array that may hold one for all."""
+
     shape: tuple[int, ...]
     n_features: int
     dtype: np.dtype[Any]
     sample: Array
     """One of its arrays."""
     origin: Origin
-    n_samples: Array | None
-    """Host int64, for each item or for all."""
-    has_rows = True
-    """False when the items are covariance matrices."""
+    lengths: Array = None
+    """int64: each item's rows; None for covariance matrices."""
+    n_present: Array = None
+    """int64: those with a weight above 0."""
+    n_samples: Array = None
+    """The sum of their weights; None where that is not known."""
+    is_ragged = False
+    """Whether items differ in length by nature, so that a short one is only a bad item."""
+
+    @property
+    def has_rows(self) -> bool:
+        return self.lengths is not None
+
+    def _set_lengths(self, lengths: Any) -> None:
+        self.lengths = self.n_present = self.n_samples = np.asarray(lengths, np.int64).reshape(-1)
+
+    def index(self) -> Array:
+        """Return the items' labels, or None."""
+        return None
+
+    def effective_samples(self) -> Array:
+        """Return the n that the rules for k go by."""
+        return self.n_samples
+
+    def is_correlation(self) -> bool:
+        """Whether the items are matrices that standardizing would only scale."""
+        return False
 
     @abstractmethod
-    def parts(self, center: bool) -> Iterator[Part]:
-        """Yield every item once. Shorter tables are padded as `numerics.moments.Tile` says."""
+    def parts(self, options: Options) -> Iterator[Part]:
+        """Yield every item once."""
+
+    def row_parts(self) -> Iterator[Part]:
+        """Yield parts whose `read` gives each item's own rows."""
+        return self.parts(Options(center=True, standardize=False, ddof=0))
+
+    def weighted(self, weights: Any, omit_nan: bool) -> Self:
+        """Return the batch with weights, which may be None, and perhaps without its NaN rows."""
+        batch = copy.copy(self)
+        with self.origin.working():
+            if batch._set_weights(weights, omit_nan):
+                present = batch._sum_weights(lambda numbers: numbers > 0)
+                batch.n_present = batch.n_samples = present.astype(np.int64)
+                if weights is not None:
+                    batch.n_samples = batch._sum_weights(lambda numbers: numbers)
+        return batch
+
+    @abstractmethod
+    def _set_weights(self, weights: Any, omit_nan: bool) -> bool:
+        """Check and keep the rows' weights; return whether there are any."""
+
+    def _sum_weights(self, term: Callable[[Array], Array]) -> Array:
+        """Return the float64 sum of `term(weights)` for each item."""
+        raise NotImplementedError

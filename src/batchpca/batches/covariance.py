@@ -1,26 +1,45 @@
 """Covariance matrices that the caller has computed."""
 
+from collections.abc import Iterator
 from typing import Any
 
 from batchpca.arguments import check_counts
-from batchpca.batches.base import Batch
-from batchpca.batches.stack import TableStack
+from batchpca.arrays import Stack, as_real_array
+from batchpca.batches.base import Batch, Part
+from batchpca.batches.stack import stack_part
+from batchpca.numerics.tile import Options
+from batchpca.origin import origin_of
+
+_EQUAL_VARIANCES = 1.001
 
 
-class Covariances(TableStack):
-    has_rows = False
-
-    def __init__(self, matrices: Any, n_samples: Any) -> None:
-        super().__init__(matrices, "C")
-        self.n_samples = (
-            None if n_samples is None else check_counts(n_samples, "n_samples", self.shape)
-        )
-
-    def _check_shape(self, shape: tuple[int, ...]) -> None:
-        if len(shape) < 2 or shape[-1] != shape[-2] or not shape[-1]:
+class Covariances(Batch):
+    def __init__(self, C: Any, n_samples: Any) -> None:
+        self.sample = array = as_real_array(C, "C")
+        if array.ndim < 2 or array.shape[-1] != array.shape[-2] or not array.shape[-1]:
             raise ValueError(
-                f"C has shape {shape}; covariance matrices must be (..., p, p), with p at least 1."
+                f"C has shape {array.shape}; covariance matrices must be (..., p, p), "
+                "with p at least 1."
             )
+        self._stack = Stack(array, 2)
+        self.shape, self.dtype, self.n_features = self._stack.shape, array.dtype, array.shape[-1]
+        self.origin = origin_of(C, array)
+        if n_samples is not None:
+            self.n_samples = check_counts(n_samples, "n_samples", self.shape)
+
+    def is_correlation(self) -> bool:
+        with self.origin.working():
+            variances = self.sample.diagonal(0, -2, -1).astype(float)
+            return not (variances.max(axis=-1) > _EQUAL_VARIANCES * variances.min(axis=-1)).any()
+
+    def parts(self, options: Options) -> Iterator[Part]:
+        part = stack_part(self._stack)
+        part.has_rows = False
+        yield part
+
+    def _set_weights(self, weights: Any, omit_nan: bool) -> bool:
+        name = 'nan_policy="omit"' if weights is None else "weights"
+        raise ValueError(f"{name} applies to rows, and covariance matrices have none.")
 
     def __repr__(self) -> str:
         return f"covariances(shape={self.shape}, n_features={self.n_features})"

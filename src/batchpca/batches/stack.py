@@ -1,36 +1,48 @@
 """Tables of one size, in an array."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from typing import Any
 
 import numpy as np
 
-from batchpca.arrays import Stack, as_real_array
+from batchpca.arrays import Array, Stack, as_real_array, move, spread
 from batchpca.batches.base import Batch, Part
+from batchpca.numerics.tile import Options
 from batchpca.origin import origin_of
+from batchpca.weights import check_weights, without_nan
+
+
+def stack_part(tables: Stack, weights: Array = None) -> Part:
+    """Return the one part of a stack, with weights that broadcast to its rows."""
+    rows = (*tables.shape, tables.item_shape[0])
+    weigh = None if weights is None else Stack(spread(weights, rows), 1).__getitem__
+    return Part(tables.n_items, tables.item_shape, tables.__getitem__, tables.is_flat, None, weigh)
 
 
 class TableStack(Batch):
-    def __init__(self, data: Any, name: str = "data") -> None:
-        array = as_real_array(data, name)
-        self._check_shape(array.shape)
-        self._stack = Stack(array, 2)
-        self.shape, self.dtype, self.sample = self._stack.shape, array.dtype, array
-        self.origin = origin_of(data, array)
-        self.n_features = array.shape[-1]
-        self.n_samples = np.array([array.shape[-2]], np.int64)
+    _weights: Array = None
 
-    def _check_shape(self, shape: tuple[int, ...]) -> None:
-        if len(shape) < 2 or not shape[-1]:
+    def __init__(self, data: Any) -> None:
+        self.sample = array = as_real_array(data, "data")
+        if array.ndim < 2 or not array.shape[-1]:
             raise ValueError(
-                f"data has shape {shape}; it must be (..., n, p), with n rows and at least "
+                f"data has shape {array.shape}; it must be (..., n, p), with n rows and at least "
                 "one feature. For a single feature pass data[:, None]."
             )
+        self._stack = Stack(array, 2)
+        self.shape, self.dtype, self.n_features = self._stack.shape, array.dtype, array.shape[-1]
+        self.origin = origin_of(data, array)
+        self._set_lengths(array.shape[-2])
 
-    def parts(self, center: bool) -> Iterator[Part]:
-        yield Part(
-            self._stack.n_items,
-            self.sample.shape[-2:],
-            self._stack.__getitem__,
-            self._stack.is_flat,
-        )
+    def parts(self, options: Options) -> Iterator[Part]:
+        yield stack_part(self._stack, self._weights)
+
+    def _set_weights(self, weights: Any, omit_nan: bool) -> bool:
+        if weights is not None:
+            rows = self.sample.shape[:-1]
+            weights = check_weights(weights, "weights", self.sample, rows[-1:], rows)
+        self._weights = without_nan(self.sample, weights) if omit_nan else weights
+        return self._weights is not None
+
+    def _sum_weights(self, term: Callable[[Array], Array]) -> Array:
+        return move(term(self._weights).sum(axis=-1, dtype=np.float64), np).reshape(-1)

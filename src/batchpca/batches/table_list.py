@@ -1,44 +1,57 @@
 """Tables with different numbers of rows, in a list."""
 
 import math
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
 import numpy as np
 
-from batchpca.arrays import Array, as_real_arrays, common_dtype, pad, size_classes
+from batchpca.arrays import Array, as_real_arrays, common_dtype, move, namespace, pad, size_classes
 from batchpca.batches.base import Batch, Part
 from batchpca.numerics.moments import has_hidden_digits
+from batchpca.numerics.tile import Options, Which
 from batchpca.origin import origin_of
+from batchpca.weights import check_weights, without_nan
 
 # A larger array is worth a call of its own, where it lies.
 _MOST_COPIED_ENTRIES = 2**16
 
 
 def padded_parts(
-    arrays: list[Array], lengths: Array, dtype: Any, repeat_first: bool
+    arrays: list[Array], lengths: Array, dtype: Any, weights: list[Array] | None = None
 ) -> Iterator[Part]:
-    """Yield the arrays in parts of about one length."""
+    """Yield the arrays in parts of about one length. Tables repeat a row; spectra get zeros."""
+
+    def reader(
+        source: list[Array], places: Array, length: int, dtype: Any, is_view: bool
+    ) -> Callable[[Which], Array]:
+        if is_view:
+            return lambda which: source[places[0]][None]
+        return lambda which: pad(
+            [source[i] for i in places[which].tolist()], length, dtype, source[0].ndim > 1
+        )
 
     def part(places: Array) -> Part:
         length = int(lengths[places].max())
-        item_shape = (length, *arrays[0].shape[1:])
-        if len(places) == 1 and arrays[places[0]].dtype == dtype:
-            return Part(1, item_shape, lambda span: arrays[places[0]][None], True, places)
+        is_view = len(places) == 1 and arrays[places[0]].dtype == dtype
+        weigh = reader(weights, places, length, np.float64, is_view) if weights else None
+        read = reader(arrays, places, length, dtype, is_view)
+        return Part(len(places), (length, *arrays[0].shape[1:]), read, is_view, places, weigh)
 
-        def read(span: slice) -> Array:
-            return pad([arrays[i] for i in places[span].tolist()], length, dtype, repeat_first)
+    for places in similar_lengths(lengths, math.prod(arrays[0].shape[1:])):
+        yield part(places)
 
-        return Part(len(places), item_shape, read, False, places)
 
-    width = math.prod(arrays[0].shape[1:])
+def similar_lengths(lengths: Array, width: int) -> Iterator[Array]:
+    """Yield the places of items that can share a tile."""
     for places in size_classes(lengths):
-        is_long = lengths[places[0]] * width > _MOST_COPIED_ENTRIES
-        yield from map(part, places[:, None] if is_long else [places])
+        is_long = len(places) and lengths[places[0]] * width > _MOST_COPIED_ENTRIES
+        yield from places[:, None] if is_long else [places]
 
 
 class TableList(Batch):
-    n_samples: Array
+    is_ragged = True
+    _weights: list[Array] | None = None
 
     def __init__(self, tables: Sequence[Any], name: str = "data") -> None:
         self.tables = as_real_arrays(tables, name, 2, "a table, (n, p)")
@@ -59,7 +72,39 @@ class TableList(Batch):
                         f"{name}[{i}] holds integers beyond 2**52, which would lose digits beside "
                         "tables of another dtype; pass tables of one dtype."
                     )
-        self.n_samples = np.fromiter(map(len, self.tables), np.int64, len(tables))
+        self._set_lengths(np.fromiter(map(len, self.tables), np.int64, len(tables)))
 
-    def parts(self, center: bool) -> Iterator[Part]:
-        return padded_parts(self.tables, self.n_samples, self.dtype, center)
+    def parts(self, options: Options) -> Iterator[Part]:
+        return padded_parts(self.tables, self.lengths, self.dtype, self._weights)
+
+    def _set_weights(self, weights: Any, omit_nan: bool) -> bool:
+        xp, count = namespace(self.sample), len(self.tables)
+        if weights is None:
+            weights = [None] * count
+        elif not hasattr(weights, "__len__") or len(weights) != count:
+            raise ValueError(
+                f"weights must be a list with an array for each of the {count} tables."
+            )
+        else:
+            weights = [
+                check_weights(numbers, f"weights[{i}]", table, table.shape[:1])
+                for i, (numbers, table) in enumerate(zip(weights, self.tables, strict=True))
+            ]
+        if omit_nan:
+            weights = list(map(without_nan, self.tables, weights))
+        if all(numbers is None for numbers in weights):
+            return False
+        self._weights = [
+            xp.ones(len(table), bool) if numbers is None else numbers
+            for numbers, table in zip(weights, self.tables, strict=True)
+        ]
+        return True
+
+    def _sum_weights(self, term: Callable[[Array], Array]) -> Array:
+        sums = np.zeros(len(self.tables))
+        for part in padded_parts(self._weights or [], self.lengths, np.float64):
+            step = max(1, _MOST_COPIED_ENTRIES // max(1, part.item_shape[0]))
+            for start in range(0, part.n_items, step):
+                span = slice(start, start + step)
+                sums[part.items(span)] = move(term(part.read(span)).sum(axis=1), np)
+        return sums

@@ -4,8 +4,9 @@ from typing import Any, NamedTuple, Protocol
 
 import numpy as np
 
-from batchpca.arrays import Array, namespace, perhaps, put
-from batchpca.numerics.moments import Options, Tile, centred_block, products, table_moments
+from batchpca.arrays import Array, dots, namespace, perhaps, put
+from batchpca.numerics.moments import centred_block, products, table_scatter
+from batchpca.numerics.tile import Options, Tile
 from batchpca.precision import FLOAT32, FLOAT64, natural_dtype
 from batchpca_kernels.limits import GRADED_SPREAD, RESOLVED_SHARE, SAFE_SMALLEST
 
@@ -34,21 +35,9 @@ class Solution(NamedTuple):
     components: Array
     """`(b, at most width, p)`, with any signs."""
     mean: Array
-    """`(b, p)` as in `Moments`; None for matrices."""
+    """`(b, p)`; None for matrices."""
     variances: Array
     """`(b, p)`, before any standardizing."""
-
-
-def divisors_of(tile: Tile, options: Options) -> Array:
-    """Return what divides each scatter matrix."""
-    return namespace(tile.data).ones(1) if tile.counts is None else tile.counts - options.ddof
-
-
-def ranks_of(tile: Tile, options: Options) -> Array:
-    """Return the most non-zero eigenvalues that each item can have."""
-    if tile.counts is None:
-        return namespace(tile.data).full(1, float(tile.data.shape[1]))
-    return tile.counts - options.center
 
 
 def is_deep(values: Array, ranks: Array) -> Array:
@@ -76,22 +65,23 @@ def solve(
 
     Without `refine`, this never waits for a device, and leaves the `unresolved` items inexact.
     """
-    xp = namespace(tile.data)
-    divisors, is_wide = divisors_of(tile, options), tile.is_wide
+    xp, divisors, is_wide = tile.xp, tile.divisors, tile.is_wide
+    reference = tile.reference() if options.center and tile.counts is not None else None
     if is_wide:
-        table, mean, _ = centred_block(tile, options.center, 0, tile.data.shape[1])
+        table, mean, _ = centred_block(tile, reference, slice(0, tile.data.shape[1]))
         table /= xp.sqrt(divisors)[:, None, None]
-        variances = xp.einsum("bnp,bnp->bp", table, table).astype(np.float64, copy=False)
+        columns = table.swapaxes(1, 2)
+        variances = dots(columns, columns).astype(np.float64, copy=False)
         if options.standardize:
             table /= _scales(variances)[:, None, :]
-        matrices = products(table.swapaxes(1, 2))
+        matrices = products(columns)
     else:
         if tile.counts is None:
             halves = xp.multiply(tile.data, 0.5, dtype=np.float64)
             mean, matrices = None, halves + halves.swapaxes(1, 2)
         else:
-            mean, matrices = table_moments(tile, options.center)
-            matrices /= divisors[:, None, None]
+            mean, matrices = table_scatter(tile, reference)
+        matrices /= divisors[:, None, None]
         variances = matrices.diagonal(0, 1, 2)
         if options.standardize:
             matrices = _correlations(matrices, variances)
@@ -112,7 +102,7 @@ def solve(
         and not options.standardize
         and xp.count_nonzero(values[:, -1] < RESOLVED_SHARE * values[:, 0])
     ):
-        items = unresolved(values, variances, ranks_of(tile, options))
+        items = unresolved(values, variances, tile.ranks)
         if len(items):
             factors = (
                 table[items] if is_wide else _factorise(matrices[items], variances[items], linalg)
@@ -121,11 +111,21 @@ def solve(
                 # An indefinite matrix has no factor, and keeps its plain solution.
                 exact = _reproduce(factors, matrices[items], values[items, 0], tile.data.dtype)
                 items, factors = items[exact], factors[exact]
-            values[items], refined = _solve_factors(factors, variances[items], linalg)
+            better, refined = _solve_factors(factors, variances[items], linalg)
+            if tile.counts is None and natural_dtype(tile.data.dtype) == FLOAT32:
+                # The factor leaves out what rounding made indefinite, which may move the rest.
+                plain = xp.maximum(values[items], 0)
+                close = (abs(better - plain) <= 1e-4 * plain + 1e-14 * plain[:, :1]).all(axis=1)
+                items, better, refined = items[close], better[close], refined[close]
+            values[items] = better
             if width:
                 components[items] = refined[:, :width]
-    if tile.counts is not None and tile.data.shape[1] <= 2 * tile.data.shape[2]:
-        values *= xp.arange(values.shape[1]) < ranks_of(tile, options)[:, None]
+    if xp is not np or tile.ranks.min() < values.shape[1]:
+        values *= xp.arange(values.shape[1]) < tile.ranks[:, None]
+    if reference is not None and tile.factors is None:
+        mean = reference[:, 0] + mean
+    elif reference is not None:
+        mean = (reference[:, 0] * tile.factors[:, 0] + mean) / tile.factors[:, 0]
     return Solution(values, components, mean, variances)
 
 

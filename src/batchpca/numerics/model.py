@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from batchpca.arrays import Array, namespace
+from batchpca.arrays import Array, dots, namespace
 from batchpca_kernels.limits import EPSILON, GRADED_SPREAD
 from batchpca_kernels.records import Model, Operation
 
@@ -47,7 +47,7 @@ def _levels(fit: Fit, standardized: bool, round_off: float) -> tuple[Array, Arra
     smallest = xp.where(sizes > 0, sizes, np.inf).min(axis=1)
     reach = xp.minimum(sizes @ xp.ones(p), math.sqrt(GRADED_SPREAD) * smallest)
     floor = math.sqrt(_ROUND_OFF_MARGIN * p * EPSILON) * reach
-    drawn = xp.einsum("bkp,bp->bk", abs(fit.components), sizes)
+    drawn = dots(abs(fit.components), sizes[:, None])
     own = math.sqrt(round_off) * drawn
     return xp.maximum(own, floor[:, None]), floor
 
@@ -94,11 +94,9 @@ def project(rows: Array, model: Model, operation: Operation, out: Array) -> None
     centred -= scores @ components
     if operation == Operation.ERRORS:
         centred *= scale
-        out[:, :, 0] = xp.einsum("bmp,bmp->bm", centred, centred)
+        out[:, :, 0] = dots(centred, centred)
     else:
         centred *= model.noise_weight[:, None, None]
         scores *= model.weights[:, None]
-        distance = xp.einsum("bmp,bmp->bm", centred, centred) + (scores * scores) @ xp.ones(
-            scores.shape[2]
-        )
+        distance = dots(centred, centred) + (scores * scores) @ xp.ones(scores.shape[2])
         out[:, :, 0] = model.constant[:, None] - distance / 2

@@ -41,7 +41,7 @@ def reduce(spectra: Array, cut: Cut, bounds: Bounds | None, out: Metrics, suspec
     if out.noise_curve.size:
         tails = np.concatenate([np.broadcast_to(unlisted, total.shape), values[:, :0:-1]], axis=1)
         left = n_features - np.arange(1, cut.width + 1)
-        out.noise_curve[...] = tails.cumsum(axis=1)[:, ::-1] / np.maximum(left, 1)
+        out.noise_curve[...] = tails.cumsum(axis=1)[:, ::-1] * (left > 0) / np.maximum(left, 1)
     if out.explained.size:
         out.explained[...] = head
     if out.ratios.size:

@@ -7,7 +7,8 @@ import numpy as np
 from batchpca.arrays import Array, namespace, perhaps
 from batchpca.numerics import eigen
 from batchpca.numerics.eigen import LinearAlgebra, Solution
-from batchpca.numerics.moments import FEWEST_BLOCK_ROWS, Options, Tile, difference
+from batchpca.numerics.moments import difference, extremes
+from batchpca.numerics.tile import Options, Tile
 from batchpca.precision import Precision
 from batchpca.status import Status, mark
 from batchpca_kernels.limits import SAFE_LARGESTS, SAFE_SMALLESTS
@@ -37,12 +38,12 @@ def solve_ordinary(
     suspect: Array,
 ) -> None:
     """Solve the ordinary items and flag the others."""
-    on_host = namespace(tile.data) is np
+    on_host = tile.xp is np
     solution = eigen.solve(tile, options, out.components.shape[1], linalg, refine=on_host)
     values, variances = solution.values, solution.variances
     first = values[:, 0]
     negative, smallest, largest = precision.bounds
-    ordinary = (first >= smallest) & (first <= largest / values.shape[1])
+    ordinary = (tile.divisors > 0) & (first >= smallest) & (first <= largest / values.shape[1])
     if tile.counts is None:
         ordinary &= (values[:, -1] >= -negative * first) & ~_is_asymmetric(tile.data, negative)
     if options.standardize:
@@ -51,12 +52,10 @@ def solve_ordinary(
         if perhaps(~safe):
             constant = variances == 0
             if tile.counts is not None:
-                constant &= _ranges(tile.data, options.center) == 0
+                constant &= _ranges(tile, options.center) == 0
             ordinary &= (safe | constant).all(axis=1)
     elif not on_host:
-        ordinary &= ~(
-            eigen.is_deep(values, eigen.ranks_of(tile, options)) & eigen.is_graded(variances)
-        )
+        ordinary &= ~(eigen.is_deep(values, tile.ranks) & eigen.is_graded(variances))
     suspect |= ~ordinary
     _store(solution, tile, options, precision, out, slice(None))
 
@@ -70,7 +69,7 @@ def solve_any(
     status: Array,
 ) -> None:
     """Solve the items that have no status, at any scale, or give each the one that says why not."""
-    xp = namespace(tile.data)
+    xp = tile.xp
     _screen(tile, options, precision, status)
     places = xp.flatnonzero(status == 0)
     if not len(places):
@@ -116,7 +115,7 @@ def _store(
     places: Array,
     units: Array = None,
 ) -> None:
-    xp = namespace(tile.data)
+    xp = tile.xp
     found = solution.values.shape[1]
     out.values[places, :found] = xp.maximum(solution.values, 0.0)
     if tile.is_wide:
@@ -129,12 +128,8 @@ def _store(
         variances = solution.variances
         deviations = xp.sqrt(xp.maximum(variances, 0.0) if tile.counts is None else variances)
         out.deviations[places] = deviations if units is None else deviations * units
-    if out.mean.size:
-        if tile.factors is None:
-            out.mean[places] = tile.data[:, 0] + solution.mean
-        else:
-            factors = tile.factors[:, 0]
-            out.mean[places] = (tile.data[:, 0] * factors + solution.mean) / factors
+    if out.mean.size and solution.mean is not None:
+        out.mean[places] = solution.mean
 
 
 def _is_asymmetric(matrices: Array, tolerance: float) -> Array:
@@ -147,23 +142,19 @@ def _is_asymmetric(matrices: Array, tolerance: float) -> Array:
 
 def _screen(tile: Tile, options: Options, precision: Precision, causes: Array) -> None:
     """Mark the statuses that show before anything is computed."""
-    xp = namespace(tile.data)
-    finite = xp.isfinite(tile.data.max(axis=(1, 2))) & xp.isfinite(tile.data.min(axis=(1, 2)))
-    mark(causes, ~finite, Status.NOT_FINITE)
+    xp = tile.xp
+    high, low = extremes(tile)
+    mark(causes, ~(xp.isfinite(high) & xp.isfinite(low)).all(axis=1), Status.NOT_FINITE)
     if tile.counts is None:
         mark(causes, _is_asymmetric(tile.data, precision.bounds.negative), Status.ASYMMETRIC)
     else:
-        reference = tile.data[:, :1] if options.center else 0
-        constant = (tile.data[:, :FEWEST_BLOCK_ROWS] == reference).all(axis=(1, 2))
-        if tile.data.shape[1] > FEWEST_BLOCK_ROWS and constant.any():
-            constant = (_ranges(tile.data, options.center) == 0).all(axis=1)
-        mark(causes, constant, Status.NO_VARIANCE)
+        constant = high == low if options.center else (high == 0) & (low == 0)
+        mark(causes, constant.all(axis=1), Status.NO_VARIANCE)
 
 
-def _ranges(tables: Array, center: bool) -> Array:
+def _ranges(tile: Tile, center: bool) -> Array:
     """Return, for each column, about its largest distance from what centring subtracts."""
-    xp = namespace(tables)
-    high, low = tables.max(axis=1), tables.min(axis=1)
+    xp, (high, low) = tile.xp, extremes(tile)
     if not center:
         return xp.maximum(abs(high.astype(np.float64)), abs(low.astype(np.float64)))
     return xp.minimum(difference(high, low), np.finfo(float).max)
@@ -171,7 +162,7 @@ def _ranges(tables: Array, center: bool) -> Array:
 
 def _rescale(tile: Tile, options: Options) -> tuple[Tile, Array]:
     """Bring the numbers near 1, exactly; return the tile and each column's unit."""
-    xp = namespace(tile.data)
+    xp = tile.xp
     count, _, p = tile.data.shape
     if tile.data.dtype.kind != "f" or (tile.counts is None and options.standardize):
         return tile, xp.ones((count, p))
@@ -179,8 +170,8 @@ def _rescale(tile: Tile, options: Options) -> tuple[Tile, Array]:
         units = _power_of_two(xp.sqrt(abs(tile.data.astype(np.float64)).max(axis=(1, 2))))[
             :, None, None
         ]
-        return Tile(tile.data / units / units, None), units[:, 0]
-    ranges = _ranges(tile.data, options.center)
+        return tile._replace(data=tile.data / units / units), units[:, 0]
+    ranges = _ranges(tile, options.center)
     units = _power_of_two(ranges if options.standardize else ranges.max(axis=1, keepdims=True))
     # A constant column can be of any size beside the others, and must not overflow.
     factors = xp.where(ranges > 0, 1 / units, 1.0)

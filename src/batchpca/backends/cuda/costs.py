@@ -21,7 +21,7 @@ CUSOLVER_SPEED_UP = 10
 def gpu_seconds(job: Job) -> float:
     """Return a rough time for the job on a GPU, transfers included."""
     results = 8 * job.n_features * (job.width + 3) if job.is_decomposition else 24 * job.width
-    moved = job.part.n_items * (job.size * job.input_dtype.itemsize + results)
+    moved = job.part.n_items * (job.part.input_entries * job.input_dtype.itemsize + results)
     is_library = job.is_decomposition and not policy.is_fused(job)
     speed_up = CUSOLVER_SPEED_UP if is_library else KERNEL_SPEED_UP
     return CALL_SECONDS + moved / BYTES_PER_SECOND + job.seconds / speed_up
@@ -40,4 +40,6 @@ def repays_transfer(jobs: Sequence[Job]) -> bool:
     if availability.problem():
         return False
     free = policy.free_bytes(availability.require_cupy())
-    return all(2 * policy.item_bytes(job, from_host=True) < free for job in jobs)
+    return all(
+        2 * policy.item_bytes(job, from_host=True) + job.part.shared_bytes < free for job in jobs
+    )

@@ -13,21 +13,33 @@ from batchpca.backends.cuda.streaming import Pipeline, Store
 from batchpca.backends.protocol import Job
 from batchpca.numerics.eigen import LinearAlgebra
 from batchpca.numerics.model import project
-from batchpca.numerics.moments import Options, Tile, without_hidden_digits
+from batchpca.numerics.moments import without_hidden_digits
 from batchpca.numerics.solving import Eigenpairs, solve_ordinary
+from batchpca.numerics.tile import Options, Selected, Tile
 from batchpca.precision import FLOAT32, FLOAT64, natural_dtype
 from batchpca_kernels.cuda import (
     block_solver,
     metrics,
     moments,
     orthonormal,
+    running,
     screening,
     thread_solver,
 )
-from batchpca_kernels.cuda.arguments import PerItem, Slots, per_item, rows_of
+from batchpca_kernels.cuda.arguments import Slots, per_item, rows_of, tables_of
 from batchpca_kernels.cuda.problem import Problem, Solution
 from batchpca_kernels.cuda.runtime import Stream
-from batchpca_kernels.records import UNCHECKED, Bounds, Cut, Metrics, Model, Operation
+from batchpca_kernels.records import (
+    UNCHECKED,
+    Bounds,
+    Cut,
+    Metrics,
+    Model,
+    Operation,
+    Partials,
+    Scan,
+    Stretch,
+)
 
 # A thread does about this many multiplications while CuPy launches one QR factorisation.
 _PRODUCTS_PER_QR_CALL = 1000
@@ -39,20 +51,31 @@ def _current_stream(cupy: Namespace) -> Stream:
     return Stream(cupy.cuda.get_current_stream().ptr, cupy)
 
 
-def _readable(array: Array) -> Array:
-    """Return `array` in a dtype and at addresses that the kernels read."""
-    array = array.astype(natural_dtype(array.dtype), copy=False)
+def _is_readable(array: Array) -> bool:
+    """Whether the kernels can read `array` as it is; a field of a record may not be aligned."""
     size = array.dtype.itemsize
-    return array.copy() if any(stride % size for stride in array.strides) else array
+    return array.dtype in (FLOAT32, FLOAT64) and not any(stride % size for stride in array.strides)
 
 
-def _counts(stream: Stream, tile: Tile) -> PerItem:
-    return per_item(np.ones(1) if tile.counts is None else tile.counts, np.int64, stream)
+def _readable(array: Array) -> Array:
+    return array if _is_readable(array) else array.astype(natural_dtype(array.dtype))
 
 
-def _lost_rank(tile: Tile, options: Options) -> int:
-    """Return how much lower than its count each item's rank is. A matrix has a count of 1."""
-    return 1 - tile.data.shape[2] if tile.counts is None else int(options.center)
+def _source(stream: Stream, tile: Tile) -> moments.Source:
+    xp, data, (count, n, _) = stream.xp, tile.data, tile.data.shape
+    tables, numbers, weights = data, np.empty((0, 0), np.int64), np.empty((0, 0))
+    if isinstance(data, Selected):
+        tables = xp.broadcast_to(data.table, (count, *data.table.shape))
+        numbers = data.rows(slice(0, n)).astype(np.int64, copy=False)
+        tile = tile._replace(data=data._replace(rows=lambda span: numbers[:, span]))
+    elif tile.is_weighted:
+        numbers = xp.broadcast_to(xp.arange(n), (count, n))
+    if tile.is_weighted:
+        weights = tile.row_weights(slice(0, n))
+    arrays = tile.reference()[:, 0], numbers, weights
+    return moments.Source(
+        tables_of(tables), per_item(tile.counts, np.int64, stream), *map(rows_of, arrays)
+    )
 
 
 def _run_kernels(
@@ -61,20 +84,24 @@ def _run_kernels(
     options: Options,
     bounds: Bounds,
     tie: float,
+    reported: int,
     slots: Slots,
     out: Eigenpairs,
     suspect: Array,
 ) -> None:
-    counts, p, real = _counts(stream, tile), tile.data.shape[2], np.dtype(tile.real)
+    p, real = tile.data.shape[2], np.dtype(tile.real)
     if tile.counts is None:
-        packed, ddof = moments.pack(stream, tile.data, slots, bounds.negative, real, suspect), 0
+        packed = moments.pack(stream, tile.data, slots, bounds.negative, real, suspect)
     else:
         packed = moments.scatter(
-            stream, tile.data, counts, slots, options.center, real, out.mean, suspect
+            stream, _source(stream, tile), slots, options.center, real, out.mean, suspect
         )
-        ddof = options.ddof
+    divisors, ranks = (
+        per_item(tile.divisors, np.float64, stream),
+        per_item(tile.ranks, np.int64, stream),
+    )
     problem = Problem(
-        packed, p, slots, counts, ddof, _lost_rank(tile, options), options.standardize, bounds, tie
+        packed, p, slots, divisors, ranks, reported or p, options.standardize, bounds, tie
     )
     solver = thread_solver if policy.choose_solver(p, slots.most) == "thread" else block_solver
     solution = Solution(
@@ -94,9 +121,18 @@ class _GramSolver(CuSolver):
         out = Eigenpairs(
             xp.empty((count, order)), xp.empty((count, min(width, order), order)), nothing, nothing
         )
-        tile = Tile(matrices.astype(self._real, copy=False), None, real=self._real)
+        matrices = matrices.astype(self._real, copy=False)
+        tile = Tile(matrices, None, np.ones(1), np.full(1, order), real=self._real)
         _run_kernels(
-            _current_stream(xp), tile, _NO_OPTIONS, _ANY_SPECTRUM, 0.0, Slots(count), out, failed
+            _current_stream(xp),
+            tile,
+            _NO_OPTIONS,
+            _ANY_SPECTRUM,
+            0.0,
+            order,
+            Slots(count),
+            out,
+            failed,
         )
         return xp.where(failed[:, None] > 0, np.nan, out.values), out.components
 
@@ -120,7 +156,7 @@ class CudaEngine:
     def for_each_tile(self, work: Callable[[slice], None]) -> None:
         step = policy.tile_length(self._job, self.xp, self._pipeline is not None)
         run: Any = self._pipeline.run if self._pipeline else threads.for_each_span
-        run(work, self._job.part.n_items, step)
+        run(work, self._job.part.n_items, min(step, self._job.part.whole_granules(step)))
 
     def deliver(self, arrays: dict[str, Array], store: Store) -> None:
         if self._pipeline:
@@ -128,31 +164,38 @@ class CudaEngine:
         else:
             store(arrays)
 
+    def scan(self, job: Scan, heads: Stretch, tails: Stretch, seeds: Partials) -> Partials:
+        return running.scan(_current_stream(self.xp), job, heads, tails, seeds)
+
     def solve(self, tile: Tile, options: Options, out: Eigenpairs, suspect: Array) -> None:
         job, stream = self._job, _current_stream(self.xp)
-        single = tile._replace(real=FLOAT32) if policy.tries_float32(job) else None
+        tries_single = policy.tries_float32(job) and not tile.is_weighted
 
         def inexact(flags: Array) -> Slots:
-            counts, lost_rank = _counts(stream, tile), _lost_rank(tile, options)
-            return screening.inexact(stream, out.values, counts, lost_rank, job.reported, flags)
+            ranks = per_item(tile.ranks, np.int64, stream)
+            return screening.inexact(stream, out.values, ranks, job.reported, flags)
 
         if not policy.is_fused(job):
-            linalg = (_GramSolver if tile.is_wide else CuSolver)(
-                self.xp, FLOAT32 if single else FLOAT64
+            real = FLOAT32 if tries_single else FLOAT64
+            linalg = (_GramSolver if tile.is_wide else CuSolver)(self.xp, real)
+            solve_ordinary(
+                tile._replace(real=real).located(), options, job.precision, linalg, out, suspect
             )
-            solve_ordinary((single or tile).located(), options, job.precision, linalg, out, suspect)
-            if single:
+            if tries_single:
                 inexact(suspect)
             return
 
-        data, origin = without_hidden_digits(tile, options)
-        data, slots = _readable(data), Slots(len(data))
-        limits = options, job.precision.bounds, job.precision.tie
-        if single:
-            flags = self.xp.zeros(len(data), np.int8)
-            _run_kernels(stream, single._replace(data=data), *limits, slots, out, flags)
+        origin, slots = None, Slots(len(suspect))
+        if not _is_readable(tile.data.table if isinstance(tile.data, Selected) else tile.data):
+            tile = tile.dense()
+            data, origin = without_hidden_digits(tile, options)
+            tile = tile._replace(data=_readable(data))
+        limits = options, job.precision.bounds, job.precision.tie, job.reported
+        if tries_single:
+            flags = self.xp.zeros(len(suspect), np.int8)
+            _run_kernels(stream, tile._replace(real=FLOAT32), *limits, slots, out, flags)
             slots = inexact(flags)
-        _run_kernels(stream, tile._replace(data=data), *limits, slots, out, suspect)
+        _run_kernels(stream, tile, *limits, slots, out, suspect)
         if origin is not None and out.mean.size:
             out.mean[...] += origin
 

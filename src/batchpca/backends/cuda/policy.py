@@ -11,7 +11,9 @@ from batchpca.precision import FLOAT32, natural_dtype
 
 Solver: TypeAlias = Literal["thread", "block", "batched", "looped"]
 
+# A float64 matrix of order 7 and its vectors would leave too few registers.
 LARGEST_THREAD_ORDER = 6
+# The kernels take no more: a block has a thread for each row.
 LARGEST_BLOCK_ORDER = 128
 LARGEST_BATCHED_ORDER = 256
 WIDEST_WITHOUT_GRAM = 32
@@ -74,6 +76,8 @@ def item_bytes(job: Job, from_host: bool) -> int:
     p, width, order = job.n_features, job.width, job.order
     is_copied = from_host or job.converts_input
     entries = 1 + is_copied * job.size * (4 if job.converts_input else 1)
+    # Row numbers and weights, or the rows that are merged, and their conversions.
+    entries += 6 * (job.part.item_shape[0] * job.part.is_gathered + job.part.merges * p)
     if job.kind == "spectra":
         # Results pass through scratch on their way to the host, or to a measure.
         entries += 4 * (width + 1) * is_copied + order * _COPIES * job.is_second_pass
@@ -95,7 +99,7 @@ def tile_length(job: Job, cupy: Namespace, from_host: bool) -> int:
     length = min(_MOST_TILE_BYTES, int(_SHARE_OF_FREE * free_bytes(cupy))) // each
     if from_host:
         moved = (
-            job.size * job.input_dtype.itemsize
+            int(job.part.input_entries * job.input_dtype.itemsize)
             + 8 * job.width * job.n_features * job.is_decomposition
         )
         length = min(length, _MOST_STREAMED_BYTES // max(1, moved))

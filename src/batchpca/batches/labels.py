@@ -1,0 +1,115 @@
+"""Sorting a table's rows by their labels."""
+
+from typing import Any
+
+import numpy as np
+
+from batchpca import foreign
+from batchpca.arrays import Array, move, namespace
+from batchpca.backends.cpu import is_worth_compiling
+
+# About what NumPy takes to sort a label.
+_SECONDS_PER_LABEL = 1e-7
+_CHUNK = 2**15
+_PLAIN_LISTS = [{str}, {bool}, {float}, {np.str_}, {np.int64}, {np.float64}, {np.datetime64}]
+
+
+def as_labels(value: Any, n: int) -> Array:
+    if foreign.is_on_device(value):
+        labels = foreign.as_cupy_array(value, "labels")
+    elif isinstance(value, list | tuple) and set(map(type, value)) not in _PLAIN_LISTS:
+        # NumPy would make text of 1 beside "1", and a second axis of tuples.
+        labels = np.fromiter(value, object, len(value))
+    elif np.ma.is_masked(value):
+        raise _missing(int(np.argmax(value.mask)), "masked")
+    else:
+        labels = np.asarray(value)
+    if labels.shape != (n,):
+        raise ValueError(f"labels has shape {labels.shape}, but X has {n} rows; pass one for each.")
+    return labels
+
+
+def _missing(row: int, value: Any) -> ValueError:
+    return ValueError(f"labels[{row}] is {value}; give that row a label, or leave it out.")
+
+
+def sort_by_label(labels: Array) -> tuple[Array, Array, Array]:
+    """Return the distinct labels in order, their numbers of rows, and the rows label by label."""
+    xp = namespace(labels)
+    is_large = xp is np and is_worth_compiling(len(labels) * _SECONDS_PER_LABEL)
+    if labels.dtype.kind in "OT":
+        distinct, codes = _encode_objects(labels)
+    elif is_large and labels.dtype.kind in "biufmMSU" and labels.dtype != np.longdouble:
+        distinct, codes = _encode_bytes(labels)
+    else:
+        distinct, codes = xp.unique(labels, return_inverse=True)
+    _refuse_missing(distinct, codes)
+    try:
+        ranking = xp.argsort(distinct)
+    except TypeError as error:
+        raise TypeError(f"labels cannot be sorted ({error}); make them all of one type.") from None
+    if is_large:
+        from batchpca_kernels.cpu.labels import order_by_code
+
+        lengths, order = order_by_code(codes, ranking)
+    else:
+        codes = xp.argsort(ranking)[codes]
+        lengths = move(xp.bincount(codes), np) if len(codes) else np.zeros(0, np.int64)
+        order = xp.argsort(codes, kind="stable")
+    distinct = distinct[ranking]
+    if distinct.dtype == object and set(map(type, distinct)) == {int}:
+        distinct = np.array(distinct.tolist(), object if _is_huge(distinct) else np.int64)
+    return distinct, lengths, order
+
+
+def _is_huge(ascending: Array) -> bool:
+    return bool(ascending[0] < -(2**63) or ascending[-1] >= 2**63)
+
+
+def _refuse_missing(distinct: Array, codes: Array) -> None:
+    if distinct.dtype == object:
+        # pandas' NA compares to itself as NA, which is neither True nor False.
+        known = [x is not None and ((x == x) is True or (x == x) is np.True_) for x in distinct]
+        missing = ~np.array(known, bool)
+    else:
+        missing = distinct != distinct
+    if missing.any():
+        row = int(missing[codes].argmax())
+        raise _missing(row, distinct[int(codes[row])])
+
+
+def _code_dtype(n: int) -> Any:
+    return np.int32 if n < 2**31 else np.int64
+
+
+def _encode_objects(labels: Array) -> tuple[Array, Array]:
+    """Return the distinct labels in any order, and each row's place among them."""
+    places: dict[Any, int] = {}
+    codes = np.empty(len(labels), _code_dtype(len(labels)))
+    for start in range(0, len(labels), _CHUNK):
+        chunk = labels[start : start + _CHUNK].tolist()
+        try:
+            for label in dict.fromkeys(chunk):
+                places.setdefault(label, len(places))
+        except TypeError as error:
+            raise TypeError(f"labels must be numbers, text, dates or tuples ({error}).") from None
+        codes[start : start + _CHUNK] = np.fromiter(map(places.get, chunk), codes.dtype, len(chunk))
+    return np.fromiter(places, object, len(places)), codes
+
+
+def _encode_bytes(labels: Array) -> tuple[Array, Array]:
+    """The same for labels of one size, which are equal when their bytes are."""
+    from batchpca_kernels.cpu.labels import Encoder
+
+    size = labels.dtype.itemsize
+    codes = np.empty(len(labels), _code_dtype(len(labels)))
+    encoder = Encoder(-(-size // 8))
+    for start in range(0, len(labels), _CHUNK):
+        chunk = labels[start : start + _CHUNK]
+        # Adding zero turns -0.0 into 0.0.
+        chunk = np.ascontiguousarray(chunk + 0 if chunk.dtype.kind == "f" else chunk, labels.dtype)
+        keys = chunk.view(np.uint8).reshape(len(chunk), size)
+        keys = np.pad(keys, [(0, 0), (0, -size % 8)]) if size % 8 else keys
+        encoder.encode(keys.view(np.uint64), codes[start : start + _CHUNK])
+    distinct = np.ascontiguousarray(encoder.distinct().view(np.uint8)[:, :size])
+    return distinct.view(labels.dtype)[:, 0], codes

@@ -1,0 +1,163 @@
+"""What the batches that draw on one table share."""
+
+import math
+from abc import abstractmethod
+from collections.abc import Callable, Iterator
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from batchpca.arrays import Array, Items, Namespace, as_real_array, move, namespace, per_item
+from batchpca.batches.base import Batch, Part
+from batchpca.batches.table_list import similar_lengths
+from batchpca.numerics.tile import Options, Selected, Tile, Which
+from batchpca.origin import origin_of
+from batchpca.weights import check_weights, without_nan
+
+if TYPE_CHECKING:
+    from batchpca.backends.protocol import Engine
+    from batchpca.outputs import Window
+
+_BLOCK_ELEMENTS = 2**18
+
+
+class OneTable(Batch):
+    weights: Array = None
+    """One for each row of the table."""
+
+    def __init__(self, X: Any) -> None:
+        self.sample = self.table = table = as_real_array(X, "X")
+        if table.ndim != 2 or not table.shape[1]:
+            raise ValueError(
+                f"X has shape {table.shape}; it must be one table, (n, p), with at least one "
+                "feature. For a single feature pass X[:, None]."
+            )
+        self.dtype, self.n_features, self.origin = table.dtype, table.shape[1], origin_of(X, table)
+
+    def __repr__(self) -> str:
+        return f"{type(self).__name__.lower()}(shape={self.shape}, n_features={self.n_features})"
+
+    @abstractmethod
+    def rows_at(self, items: Items, positions: slice, xp: Namespace) -> Array:
+        """Return the `(b, m)` rows of the table at some positions of some items, as arrays of `xp`.
+
+        A position past an item's end gives its first row.
+        """
+
+    def parts(self, options: Options) -> Iterator[Part]:
+        return self.row_parts()
+
+    def row_parts(self) -> Iterator[Part]:
+        return self._selected_parts()
+
+    def _selected_parts(self) -> Iterator["SelectedPart"]:
+        tables: dict[Namespace, tuple[Array, Array]] = {}
+        if not self.is_ragged:
+            yield SelectedPart(self, None, tables)
+        elif len(self.lengths):
+            for places in similar_lengths(self.lengths, self.n_features):
+                yield SelectedPart(self, places, tables)
+
+    def _set_weights(self, weights: Any, omit_nan: bool) -> bool:
+        if weights is not None:
+            weights = check_weights(weights, "weights", self.table, self.table.shape[:1])
+        self.weights = without_nan(self.table, weights) if omit_nan else weights
+        return self.weights is not None
+
+    def _sum_weights(self, term: Callable[[Array], Array]) -> Array:
+        sums = np.zeros(math.prod(self.shape))
+        for part in self._selected_parts():
+            step = max(1, _BLOCK_ELEMENTS // max(1, part.item_shape[0]))
+            for start in range(0, part.n_items, step):
+                span = slice(start, min(start + step, part.n_items))
+                tile = part.selected(
+                    span, namespace(self.table), per_item(self.lengths, part.items(span))
+                )
+                for block in tile.blocks():
+                    sums[part.items(span)] += move(term(tile.row_weights(block)).sum(axis=1), np)
+        return sums
+
+
+class SelectedPart(Part):
+    is_gathered = True
+
+    def __init__(
+        self, batch: OneTable, places: Array, tables: dict[Namespace, tuple[Array, Array]]
+    ) -> None:
+        count = math.prod(batch.shape) if places is None else len(places)
+        length = int((batch.lengths if places is None else batch.lengths[places]).max())
+        self._batch, self.shared_bytes = batch, batch.table.nbytes
+        self._tables = tables
+        """The table and its weights where they are needed, which all parts share."""
+        super().__init__(count, (length, batch.n_features), self._gather, True, places)
+
+    @property
+    def is_padded(self) -> bool:
+        return self.places is not None and len(self.places) > 1
+
+    @property
+    def input_entries(self) -> float:
+        return (
+            int(self._batch.table.size) / max(1, math.prod(self._batch.shape)) + self.item_shape[0]
+        )
+
+    def _gather(self, which: Which) -> Array:
+        batch, positions = self._batch, slice(0, self.item_shape[0])
+        return batch.table[batch.rows_at(self.items(which), positions, namespace(batch.table))]
+
+    def prepare(self, engine: "Engine") -> None:
+        self._located(engine.xp)
+
+    def _located(self, xp: Namespace) -> tuple[Array, Array]:
+        if xp not in self._tables:
+            table, weights = self._batch.table, self._batch.weights
+            self._tables[xp] = move(table, xp), None if weights is None else move(weights, xp)
+        return self._tables[xp]
+
+    def selected(self, which: Which, xp: Namespace, counts: Array) -> Tile:
+        (table, weights), items = self._located(xp), self.items(which)
+        count = items.stop - items.start if isinstance(items, slice) else len(items)
+        n, p = self.item_shape
+        data = Selected(
+            table,
+            lambda positions: self._batch.rows_at(items, positions, xp),
+            (count, n, p),
+            weights,
+        )
+        return Tile(data, counts, None, None, self.is_padded)
+
+    def tile(
+        self,
+        which: Which,
+        engine: "Engine",
+        counts: Array,
+        divisors: Array,
+        ranks: Array,
+        window: "Window",
+    ) -> Tile:
+        return self.selected(which, engine.xp, counts)._replace(divisors=divisors, ranks=ranks)
+
+
+class Listed(OneTable):
+    """Items whose rows stand one after another in one array."""
+
+    is_ragged = True
+
+    def _list(self, order: Array, lengths: Array) -> None:
+        self.shape = (len(lengths),)
+        self._set_lengths(lengths)
+        self._order, self._starts = order, np.cumsum(lengths) - lengths
+
+    def rows_at(self, items: Items, positions: slice, xp: Namespace) -> Array:
+        home = namespace(self._order)
+        starts, lengths = (
+            move(numbers[items], home)[:, None] for numbers in (self._starts, self.lengths)
+        )
+        places = home.arange(positions.start, positions.stop)
+        places = places * (places < lengths)
+        places += starts
+        return move(self._order.take(places), xp)
+
+
+def numbered(items: Items, xp: Namespace) -> Array:
+    return xp.arange(items.start, items.stop) if isinstance(items, slice) else move(items, xp)

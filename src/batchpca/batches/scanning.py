@@ -1,0 +1,191 @@
+"""Windows whose moments are merged from those of their parts; `records.Scan` has the layout."""
+
+import functools
+from typing import TYPE_CHECKING
+
+import numpy as np
+
+from batchpca.arrays import Array, Namespace, move, namespace, put
+from batchpca.backends import threads
+from batchpca.batches.base import Part
+from batchpca.batches.one_table import OneTable
+from batchpca.numerics import partials, running
+from batchpca.numerics.moments import difference, may_hide_digits, nearby_floats
+from batchpca.numerics.tile import DEVICE_BLOCK_ELEMENTS, Options, Tile, Which
+from batchpca.precision import natural_dtype
+from batchpca.status import Status, mark
+from batchpca_kernels.limits import SAFE_SMALLEST
+from batchpca_kernels.records import Partials, Scan, Stretch
+
+if TYPE_CHECKING:
+    from batchpca.backends.protocol import Engine
+    from batchpca.outputs import Window
+
+_SHORTEST_RUN, _LONGEST_RUN = 32, 256
+_RUN_ENTRIES = 2**16
+_MOST_SEED_ENTRIES = 2**21
+_BLOCK_ELEMENTS = 2**16
+_SAMPLED_ROWS = 1024
+_ORDINARY_EXPONENT = 100
+
+
+def _run_length(items_per_window: int, n_items: int, p: int) -> int:
+    """Return how many windows share a pivot: about a tile of them, unless the seeds need more."""
+    run = max(min(_RUN_ENTRIES // p**2, _LONGEST_RUN), n_items * p**2 // _MOST_SEED_ENTRIES)
+    run = min(max(run, _SHORTEST_RUN), items_per_window)
+    return run - run % _SHORTEST_RUN or run
+
+
+def _column_units(table: Array) -> Array:
+    """Return a power of two near each column's usual size, or None if all are ordinary."""
+    sample = abs(move(table[:: max(1, len(table) // _SAMPLED_ROWS)], np).astype(np.float64))
+    is_sized = np.isfinite(sample) & (sample > 0)
+    exponents = np.sort(np.where(is_sized, np.frexp(sample)[1], np.inf), axis=0)
+    usual = exponents[is_sized.sum(axis=0) // 2, np.arange(table.shape[1])]
+    usual = np.where(np.isfinite(usual) & (abs(usual) > _ORDINARY_EXPONENT), usual, 0)
+    return 2.0 ** np.clip(usual, -1000, 1000) if usual.any() else None
+
+
+class ScannedPart(Part):
+    """Rolling windows or, without a `window`, all rows so far after `skipped` items."""
+
+    has_rows = False
+
+    def __init__(
+        self,
+        batch: OneTable,
+        options: Options,
+        window: int = 0,
+        step: int = 1,
+        skipped: int = 0,
+        decay: float = 1.0,
+    ) -> None:
+        (n, p), self._batch, self._options = batch.table.shape, batch, options
+        super().__init__(batch.shape[0], (p, p), NotImplemented, False)
+        self._window, self._skipped = window, skipped
+        self.merges = step * (2 if window else 1)
+        self.granule = run = _run_length(window // step or n, n // step, p)
+        self._scan = Scan(0, 0, run, step, window - window % (run * step), window or 1, decay)
+        # A correlation exists also where the variances are beyond float64.
+        is_scaled = options.standardize and batch.dtype.kind == "f" and batch.dtype.itemsize >= 8
+        self._units = _column_units(batch.table) if is_scaled else None
+        self._seeds: dict[Namespace, Partials] = {}
+
+    @property
+    def input_entries(self) -> float:
+        return self.merges * self.item_shape[0]
+
+    def _stretch(self, start: int, stop: int, xp: Namespace) -> Stretch:
+        batch = self._batch
+        rows, low = move(batch.table[start:stop], xp), xp.empty((0, 0))
+        if self._units is not None:
+            rows = rows / move(self._units, xp)
+        if may_hide_digits(rows):
+            rounded = nearby_floats(rows)
+            rows, low = rounded, difference(rows, rounded)
+        weights = xp.empty(0) if batch.weights is None else move(batch.weights[start:stop], xp)
+        rows = rows.astype(natural_dtype(rows.dtype), copy=False)
+        return Stretch(rows, low, weights.astype(np.float64, copy=False), start)
+
+    def prepare(self, engine: "Engine") -> None:
+        if engine.xp not in self._seeds:
+            with np.errstate(all="ignore"):
+                self._seeds[engine.xp] = self._find_seeds(engine.xp)
+
+    def _find_seeds(self, xp: Namespace) -> Partials:
+        scan, (n, p) = self._scan, self._batch.table.shape
+        length = scan.run * scan.step
+        count = n // length if not self._window or scan.skip > length else 0
+        blocks = partials.nothing(xp.empty(0), (count + bool(count),), p)
+        elements = _BLOCK_ELEMENTS if xp is np else DEVICE_BLOCK_ELEMENTS
+        piece = max(1, min(length, elements // p))
+
+        def fill(span: slice) -> None:
+            """Block i + 1 gets the rows of run i; a long block comes in pieces."""
+            for done in range(0, length, piece):
+                size, starts = min(piece, length - done), xp.arange(span.start, span.stop) * length
+                rows = self._stretch(
+                    span.start * length + done, (span.stop - 1) * length + done + size, xp
+                )
+                found = running.pieces(rows, starts + done, size, scan.decay)
+                target = slice(span.start + 1, span.stop + 1)
+                if done:
+                    found = partials.merge(partials.select(blocks, target), found, scan.decay)
+                partials.assign(blocks, target, found)
+
+        step = max(1, elements // (p * max(length, p)))
+        on_host = xp is np and namespace(self._batch.table) is np
+        threads.for_each_span(fill, count, step, threads.get_num_threads() if on_host else 1)
+        if not count:
+            return blocks
+        if self._window:
+            # A run's own block is its head, and the seed follows that.
+            return partials.slide(partials.select(blocks, slice(2, None)), scan.skip // length - 1)
+        return partials.select(partials.accumulate(partials.select(blocks, None), scan.decay), 0)
+
+    def tile(
+        self,
+        which: Which,
+        engine: "Engine",
+        counts: Array,
+        divisors: Array,
+        ranks: Array,
+        window: "Window",
+    ) -> Tile:
+        xp, is_span = engine.xp, isinstance(which, slice)
+        start, stop = (which.start, which.stop) if is_span else (int(which[0]), int(which[-1]) + 1)
+        scan = self._scan._replace(first=start + self._skipped, size=stop - start)
+        last, length = scan.first + scan.size - 1, scan.run * scan.step
+        runs = slice(scan.first // scan.run, last // scan.run + 1)
+        heads = (scan.first * scan.step, runs.stop * length) if self._window else (0, 0)
+        tails = runs.start * length + scan.skip, last * scan.step + scan.reach
+        # A stretch must not be empty, or it would stand for none at all.
+        tails = min(tails[0], tails[1] - 1), tails[1]
+        seeds = partials.select(self._seeds[xp], runs)
+        found = engine.scan(scan, self._stretch(*heads, xp), self._stretch(*tails, xp), seeds)
+        if not is_span:
+            found = partials.select(found._replace(last=found.weight), move(which - start, xp))
+
+        matrices, (center, _, ddof) = found.matrix, self._options
+        if not center:
+            mean = found.high + found.low
+            matrices += mean[:, :, None] * mean[:, None, :]
+        elif window["mean"].size:
+            xp.add(found.high, found.low, out=window["mean"])
+        divisors = found.pairs if ddof == 1 else (1 - ddof) + ddof * found.pairs
+        if not is_span:
+            self._diagnose(which, matrices, divisors, window["status"])
+        return Tile(matrices, None, divisors, ranks)
+
+    def _diagnose(self, items: Array, matrices: Array, divisors: Array, status: Array) -> None:
+        """Mark what the solver cannot tell from the matrices, and clear away vanished columns."""
+        xp, scan = namespace(matrices), self._scan
+        ends = (items + self._skipped) * scan.step + scan.reach
+        starts = ends - self._window if self._window else 0
+        broken = np.searchsorted(self._broken_rows, ends) > np.searchsorted(
+            self._broken_rows, starts
+        )
+        mark(status, move(broken, xp), Status.NOT_FINITE)
+        mark(status, divisors <= 0, Status.TOO_FEW_ROWS)
+        mark(status, ~xp.isfinite(matrices).all(axis=(1, 2)), Status.OUT_OF_RANGE)
+        if self._options.standardize:
+            # What is left of a column that has been constant for a thousand half-lives.
+            vanished = matrices.diagonal(0, 1, 2) < SAFE_SMALLEST
+            put(matrices, 0, vanished[:, :, None] | vanished[:, None, :])
+
+    @functools.cached_property
+    def _broken_rows(self) -> Array:
+        """The rows that count, and hold NaN or infinity."""
+        table, weights = self._batch.table, self._batch.weights
+        xp, step, found = namespace(table), max(1, _BLOCK_ELEMENTS // table.shape[1]), []
+        for start in range(0, len(table), step):
+            broken = ~xp.isfinite(table[start : start + step]).all(axis=1)
+            if weights is not None:
+                broken &= weights[start : start + step] > 0
+            found.append(start + np.flatnonzero(move(broken, np)))
+        return np.concatenate(found)
+
+    def finish(self, window: "Window") -> None:
+        for name in ("mean", "deviations"):
+            if self._units is not None and window[name].size:
+                window[name] *= move(self._units, namespace(window[name]))

@@ -1,0 +1,163 @@
+"""A PCA for each window of a table: rolling, expanding or exponentially weighted."""
+
+import math
+import numbers
+from collections.abc import Callable, Iterator
+from typing import Any
+
+import numpy as np
+
+from batchpca.arguments import check_count
+from batchpca.arrays import Array, Items, Namespace, Stack, move, sliding_view
+from batchpca.batches.base import Batch, Part
+from batchpca.batches.one_table import OneTable, numbered
+from batchpca.batches.scanning import ScannedPart
+from batchpca.batches.stack import stack_part
+from batchpca.numerics.tile import Options
+
+# Up to this many steps, a window is solved afresh more quickly than it is merged.
+_LONGEST_FRESH = 16
+
+
+def _check_length(value: Any, name: str, n: int) -> int:
+    length = check_count(value, name, least=1)
+    if length > n:
+        raise ValueError(f"{name} is {length}, but X has only {n} rows.")
+    return length
+
+
+class Rolling(OneTable):
+    def __init__(self, X: Any, window: Any, step: Any) -> None:
+        super().__init__(X)
+        self._window = _check_length(window, "window", len(self.table))
+        self._step = min(check_count(step, "step", least=1), len(self.table))
+        self.shape = ((len(self.table) - self._window) // self._step + 1,)
+        self._set_lengths(self._window)
+
+    def index(self) -> Array:
+        return np.arange(self._window - 1, len(self.table), self._step)
+
+    def rows_at(self, items: Items, positions: slice, xp: Namespace) -> Array:
+        return numbered(items, xp)[:, None] * self._step + xp.arange(
+            positions.start, positions.stop
+        )
+
+    def parts(self, options: Options) -> Iterator[Part]:
+        # A wide window is cheaper through its Gram matrix, and a few are cheaper by themselves.
+        fresh = max(_LONGEST_FRESH * self._step, self.n_features)
+        if self._window <= fresh or self.shape[0] <= _LONGEST_FRESH:
+            return self.row_parts()
+        return iter([ScannedPart(self, options, window=self._window, step=self._step)])
+
+    def row_parts(self) -> Iterator[Part]:
+        weights = (
+            None if self.weights is None else sliding_view(self.weights, self._window, self._step)
+        )
+        yield stack_part(Stack(sliding_view(self.table, self._window, self._step), 2), weights)
+
+    def _sum_weights(self, term: Callable[[Array], Array]) -> Array:
+        # Each window is the end of one block of rows and the start of the next.
+        values, window = move(term(self.weights), np), self._window
+        blocks = np.zeros((len(values) // window + 1, window))
+        blocks.reshape(-1)[: len(values)] = values
+        starts = np.arange(self.shape[0]) * self._step
+        sums = blocks[:, ::-1].cumsum(axis=1)[:, ::-1][np.divmod(starts, window)]
+        later = blocks.cumsum(axis=1, out=blocks).reshape(-1)[starts + window - 1]
+        return sums + later * (starts % window > 0)
+
+
+class Expanding(OneTable):
+    is_ragged = True
+    _decay = 1.0
+
+    def __init__(self, X: Any, min_periods: Any) -> None:
+        super().__init__(X)
+        self._first = _check_length(min_periods, "min_periods", len(self.table)) - 1
+        self.shape = (len(self.table) - self._first,)
+        self._set_lengths(np.arange(self._first + 1, len(self.table) + 1))
+
+    def index(self) -> Array:
+        return self.lengths - 1
+
+    def rows_at(self, items: Items, positions: slice, xp: Namespace) -> Array:
+        places = xp.arange(positions.start, positions.stop)
+        return places * (places <= numbered(items, xp)[:, None] + self._first)
+
+    def parts(self, options: Options) -> Iterator[Part]:
+        yield ScannedPart(self, options, skipped=self._first, decay=self._decay)
+
+    def _sum_weights(self, term: Callable[[Array], Array]) -> Array:
+        return move(term(self.weights), np).cumsum(dtype=np.float64)[self._first :]
+
+
+class Ewm(Expanding):
+    def __init__(self, X: Any, halflife: Any, min_periods: Any) -> None:
+        super().__init__(X, min_periods)
+        if not isinstance(halflife, numbers.Real) or isinstance(halflife, bool | np.timedelta64):
+            raise TypeError(f"halflife must be a number of rows, not {halflife!r}.")
+        if not 0 < float(halflife) < math.inf:
+            raise ValueError(f"halflife must be positive and finite, not {halflife}.")
+        self._decay = 0.5 ** (1 / float(halflife))
+
+    def effective_samples(self) -> Array:
+        """Return the number of equal rows that would give as steady an estimate."""
+
+        def decayed_sums(decay: float) -> Array:
+            sums = (
+                np.ones(len(self.table))
+                if self.weights is None
+                else move(self.weights, np).astype(float)
+            )
+            distance = 1
+            while distance < len(sums) and decay**distance:
+                sums[distance:] += decay**distance * sums[:-distance]
+                distance *= 2
+            return sums[self._first :]
+
+        squares = decayed_sums(self._decay**2)
+        return decayed_sums(self._decay) ** 2 / np.where(squares > 0, squares, np.inf)
+
+
+def rolling(X: Any, window: int, step: int = 1) -> Batch:
+    """Make a batch of a table's whole windows: item i is rows i * step to i * step + window - 1.
+
+    A window costs O(p^2) whatever its length, and a row leaves no trace in windows that do not
+    hold it. The result's `index` holds each window's last row.
+
+    Examples
+    --------
+    >>> import batchpca as bp
+    >>> result = bp.pca(bp.rolling([[0.0], [2.0], [6.0], [6.5]], 2))
+    >>> result.index, result.total_variance
+    (array([1, 2, 3]), array([2.   , 8.   , 0.125]))
+    """
+    return Rolling(X, window, step)
+
+
+def expanding(X: Any, min_periods: int) -> Batch:
+    """Make a batch of a table's first m rows, for every m from `min_periods` on.
+
+    The result's `index` holds each item's last row.
+
+    Examples
+    --------
+    >>> import batchpca as bp
+    >>> bp.pca(bp.expanding([[0.0], [2.0], [4.0]], 2)).total_variance
+    array([2., 4.])
+    """
+    return Expanding(X, min_periods)
+
+
+def ewm(X: Any, halflife: float, min_periods: int) -> Batch:
+    """Make a batch like `expanding`, in which a row's weight halves every `halflife` rows.
+
+    The covariances are those of pandas' `X.ewm(halflife=halflife).cov()`, and with `ddof=0`
+    those of its `bias=True`.
+
+    Examples
+    --------
+    >>> import batchpca as bp
+    >>> bp.pca(bp.ewm([[0.0], [3.0]], halflife=1, min_periods=2)).mean
+    array([[2.]])
+    """
+    return Ewm(X, halflife, min_periods)

@@ -1,0 +1,48 @@
+"""Weights of rows. A row that `nan_policy="omit"` drops is one of weight 0."""
+
+from typing import Any
+
+import numpy as np
+
+from batchpca.arrays import Array, Stack, as_real_array, move, namespace
+
+_BLOCK_ELEMENTS = 2**20
+
+
+def check_weights(value: Any, name: str, like: Array, *shapes: tuple[int, ...]) -> Array:
+    """Return weights of one of `shapes`, beside the array `like`."""
+    weights = as_real_array(value, name)
+    if weights.shape not in shapes:
+        allowed = " or ".join(map(str, dict.fromkeys(shapes)))
+        raise ValueError(
+            f"{name} has shape {weights.shape}; it must be {allowed}, one for each row."
+        )
+    weights = move(weights, namespace(like))
+    if weights.size and not (weights.min() >= 0 and weights.max() < np.inf):
+        numbers = move(weights, np)
+        place = np.unravel_index(np.argmin((numbers >= 0) & (numbers < np.inf)), numbers.shape)
+        raise ValueError(
+            f"{name}[{', '.join(map(str, place))}] is {numbers[place]}; weights count rows, "
+            "so they must be finite and not negative."
+        )
+    return weights
+
+
+def without_nan(tables: Array, weights: Array) -> Array:
+    """Return `weights` (None means all ones) with 0 for the rows of `(..., n, p)` with a NaN."""
+    xp = namespace(tables)
+    if tables.dtype.kind != "f" or not tables.size or not xp.isnan(tables.min()):
+        return weights
+    stack, (n, p) = Stack(tables, 2), tables.shape[-2:]
+    complete = xp.empty((stack.n_items, n), bool)
+    step, rows = max(1, _BLOCK_ELEMENTS // (n * p)), max(1, _BLOCK_ELEMENTS // p)
+    for first in range(0, stack.n_items, step):
+        items = slice(first, min(first + step, stack.n_items))
+        for start in range(0, n, rows):
+            missing = xp.isnan(stack[items][:, start : start + rows])
+            # A product is several times faster than `any` along a short axis.
+            complete[items, start : start + rows] = (
+                missing.astype(np.float32) @ xp.ones(p, np.float32) == 0
+            )
+    complete = complete.reshape(tables.shape[:-1])
+    return complete if weights is None else weights * complete
