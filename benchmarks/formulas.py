@@ -74,8 +74,6 @@ def windows(xp, table, window, start, stop):
     rows = table[start : stop + window - 1]
     if xp.__name__ == "torch":
         return rows.unfold(0, window, 1).swapaxes(1, 2)
-    if xp.__name__ == "jax.numpy":
-        return rows[xp.arange(stop - start)[:, None] + xp.arange(window)]
     shape, strides = (stop - start, window, rows.shape[1]), (rows.strides[0], *rows.strides)
     return xp.lib.stride_tricks.as_strided(rows, shape, strides)
 

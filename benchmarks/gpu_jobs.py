@@ -3,6 +3,8 @@
 import functools
 import math
 
+import numpy as np
+
 import batchpca as bp
 import formulas
 from gpu_peers import available, median_seconds, peer_seconds
@@ -28,13 +30,13 @@ def scaled(shape, scale):
     )
 
 
-def beside_peers(cupy, ours, formula, arrays, target):
+def beside_peers(cupy, ours, formula, arrays, target, whole=()):
     """`ours` returns the array that the first result of `formula` must agree with."""
     expected = ours()[:100].get()
     row = {"ours": median_seconds(cupy, ours), "peers": {}, "target": target}
     for name in available():
         try:
-            row["peers"][name] = peer_seconds(cupy, name, formula, arrays, expected)
+            row["peers"][name] = peer_seconds(cupy, name, formula, arrays, expected, whole)
         except Exception as error:
             # cuSOLVER refuses some batches that we take.
             row["peers"][name] = {"failed": f"{type(error).__name__}: {error}"[:300]}
@@ -84,6 +86,53 @@ def _decomposition(cupy, shape, dtype, k, target, variant=""):
     return beside_peers(cupy, lambda: bp.spectrum(X)[:, : shape[1]], formula, [X], target)
 
 
+def _of_one_table(cupy, kind, shape, count, length, target):
+    """`count` items of about `length` rows. Peers get the row numbers ready made."""
+    (X,) = tables(cupy, (1, *shape), "f8")
+    n, rng = len(X), np.random.default_rng(0)
+    length = min(length, n - 1)
+    if kind == "rolling":
+        count, make = n - length + 1, functools.partial(bp.rolling, X, length)
+        arrays = [cupy.arange(count)]
+    elif kind == "groups":
+        X = X[: n - n % count]
+        labels = cupy.asarray(rng.permutation(len(X)) % count)
+        make, arrays = (
+            functools.partial(bp.groups, X, labels),
+            [cupy.argsort(labels).reshape(count, -1)],
+        )
+    elif kind == "subsets":
+        arrays = [cupy.asarray((np.arange(count)[:, None] + 1009 * np.arange(length)) % n)]
+        make = functools.partial(bp.subsets, X, arrays[0])
+    else:
+        make = functools.partial(bp.bootstrap, X, count, 0)
+        arrays = [make().rows_at(slice(0, count), slice(0, n), cupy)]
+
+    def formula(xp, rows, X, positions):
+        indices = rows[:, None] + positions if kind == "rolling" else rows
+        return formulas.pca(xp, formulas.gathered(xp, X, indices), False, 3)
+
+    ours = lambda: bp.pca(make(), 3).explained_variance_ratio  # noqa: E731
+    return beside_peers(cupy, ours, formula, arrays, target, [X, cupy.arange(length)])
+
+
+def _mle(cupy, shape):
+    """No GPU library has this, so it stands beside our own CPU back end."""
+    spectra, seconds = bp.spectrum(tables(cupy, shape, "f8")), {}
+    for backend, values in [("cuda", spectra), ("cpu", spectra.get())]:
+        call = functools.partial(
+            bp.quality_metrics, values, "mle", n_samples=shape[1], backend=backend
+        )
+        call()
+        seconds[backend] = median_seconds(cupy, call)
+    return {
+        "ours": seconds["cuda"],
+        "fastest_peer": "cpu",
+        "ratio": seconds["cpu"] / seconds["cuda"],
+        "target": None,
+    }
+
+
 def _from_host(cupy, shape, k):
     X, seconds = tables(cupy, shape, "f8").get(), {}
     k = min(k, X.shape[2])
@@ -122,6 +171,18 @@ def measurements(cupy, scale):
                 f"metrics k={p // 4}, p={p}, {dtype}",
                 functools.partial(_metrics, cupy, p, dtype, scale),
             )
+    for kind, shape, count, length, target in [
+        ("rolling", (1_000_000, 16), 1, 250, 10),
+        ("groups", (20_000_000, 8), 200_000, 100, 10),
+        ("subsets", (10_000_000, 3), 10_000_000, 16, 10),
+        ("bootstrap", (1_000, 20), 20_000, 1_000, None),
+    ]:
+        shape, count = scaled((1, *shape), scale)[1:], max(1, round(count * scale))
+        yield (
+            _named(kind, shape),
+            functools.partial(_of_one_table, cupy, kind, shape, count, length, target),
+        )
+    yield "rule mle, 100000 x 50", functools.partial(_mle, cupy, scaled((100_000, 100, 50), scale))
     for variant, dtype in [("spiked", "f4"), ("mixed units", "f8")]:
         shape = scaled((10_000, 128, 64), scale)
         name = _named("spectrum", shape, dtype, variant)

@@ -60,8 +60,8 @@ def _free_cached_memory(cupy):
         sys.modules["torch"].cuda.empty_cache()
 
 
-def peer_seconds(cupy, name, formula, arrays, expected):
-    """Check a peer against `expected`, and time it.
+def peer_seconds(cupy, name, formula, arrays, expected, whole):
+    """Check a peer against `expected`, and time it on `arrays` of items and on `whole` ones.
 
     One that loops over the batch could take minutes. It is timed on growing shares of the batch
     while it gets through them quickly, and its best rate counts.
@@ -72,7 +72,9 @@ def peer_seconds(cupy, name, formula, arrays, expected):
     timed = {}
     for size in sorted({max(1, round(count * share)) for share in shares}):
         try:
-            call, fetch = available()[name](cupy, formula, [array[:size] for array in arrays])
+            call, fetch = available()[name](
+                cupy, formula, [*(array[:size] for array in arrays), *whole]
+            )
             found = fetch(call()[0][:100])
         except Exception as error:
             if not timed:

@@ -22,7 +22,9 @@ def gpu(stand_in, monkeypatch):
     tables = gpu_jobs.tables
     for module in (gpu_jobs, gpu_sweep):
         monkeypatch.setattr(
-            module, "tables", lambda cupy, shape, dtype: tables(cupy, (2, 6, 4), dtype)
+            module,
+            "tables",
+            lambda cupy, shape, dtype: tables(cupy, (min(shape[0], 2), 6, 4), dtype),
         )
     monkeypatch.setattr(gpu_peers, "SECONDS_EACH", 0)
     monkeypatch.setattr(gpu_jobs, "available", lambda: ["cupy"])

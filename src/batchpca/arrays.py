@@ -147,6 +147,11 @@ def take(array: Array, places: Array) -> Array:
     return array[move(places, namespace(array))]
 
 
+def rows_from(table: Array, numbers: Array) -> Array:
+    """Return `table[numbers]`. `take` is several times faster, but would copy a strided table."""
+    return table.take(numbers, axis=0) if table.flags.c_contiguous else table[numbers]
+
+
 def sliding_view(array: Array, window: int, step: int) -> Array:
     """Return every `step`-th window along the first axis, without a copy."""
     count, stride = (len(array) - window) // step + 1, array.strides[0]

@@ -27,15 +27,18 @@ def centre_column(
     """Copy the first `present` of `rows` entries, `p` apart, less `reference` and then their mean.
 
     `weight` is one over their number, or zero to leave the mean in. Absent entries become
-    zero, and must equal `reference` unless the mean stays in. Returns that mean and the largest
-    distance from `reference`.
+    zero, and must equal `reference` unless the mean stays in. Returns that mean and about the
+    largest distance from `reference`.
     """
-    total = peak = filled(reference, 0.0)
-    for r in range(rows):
-        value = column[r * p] - reference
-        total += value
-        peak = max(peak, abs(value))
-    mean = total * weight
+    # Two sums halve the chain of dependent additions.
+    even = odd = peak = filled(reference, 0.0)
+    for pair in range(rows >> 1):
+        a, b = column[2 * pair * p] - reference, column[(2 * pair + 1) * p] - reference
+        even, odd, peak = even + a, odd + b, max(peak, abs(a) + abs(b))
+    if rows & 1:
+        a = column[(rows - 1) * p] - reference
+        even, peak = even + a, max(peak, abs(a))
+    mean = (even + odd) * weight
     for r in range(rows):
         target[r * step] = select(present > r, column[r * p] - reference - mean, 0.0)
     return mean, peak

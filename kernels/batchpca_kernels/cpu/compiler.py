@@ -60,13 +60,16 @@ def kernel(function: Callable[..., None]) -> Callable[..., None]:
     """
     annotations = list(function.__annotations__.values())[:-1]
     arrays = [i for i, kind in enumerate(annotations) if kind in (Input, Output, Array)]
+    dispatchers: dict[tuple[Any, ...], Any] = {}
     entry_points: dict[tuple[Any, ...], Callable[..., None]] = {}
 
     @functools.wraps(function)
     def call(*args: Any) -> None:
         dtypes = tuple([args[i].dtype for i in arrays])
         if dtypes not in entry_points:
-            dispatcher = _cached_dispatcher(renamed(function, dtypes, FEATURES))
+            # Threads that come here together share one dispatcher, which compiles once.
+            fresh = _cached_dispatcher(renamed(function, dtypes, FEATURES))
+            dispatcher = dispatchers.setdefault(dtypes, fresh)
             entry_points[dtypes] = dispatcher.compile(tuple(map(_argument_type, annotations, args)))
         entry_points[dtypes](*args)
 

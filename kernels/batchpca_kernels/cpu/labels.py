@@ -3,9 +3,11 @@
 import numpy as np
 
 from batchpca_kernels.cpu.compiler import Array, Input, kernel
+from batchpca_kernels.cpu.transfer import group_at, prefetch
 
 # Fibonacci hashing: the high bits of a product with 2**64 over the golden ratio.
 _MULTIPLIER = np.uint64(0x9E3779B97F4A7C15)
+_ROWS_AHEAD = 32
 _HALF = np.uint64(32)
 
 
@@ -61,22 +63,18 @@ class Encoder:
 
 
 @kernel
-def _order(codes: Array, ranking: Input, cursors: Array, lengths: Array, order: Array) -> None:
-    for code in codes:
-        cursors[np.uint64(code)] += 1
-    start = 0
-    for rank in range(len(ranking)):
-        lengths[rank] = cursors[ranking[rank]]
-        cursors[ranking[rank]] = start
-        start += lengths[rank]
+def count_codes(codes: Input, counts: Array) -> None:
     for row in range(len(codes)):
+        counts[np.uint64(codes[row])] += 1
+
+
+@kernel
+def place_rows(codes: Input, first: int, cursors: Array, order: Array) -> None:
+    """Store each row's number, counted from `first`, at its code's cursor, which then moves on."""
+    start = group_at(order, 0)
+    for row in range(len(codes)):
+        ahead = np.uint64(codes[np.uint64(min(row + _ROWS_AHEAD, len(codes) - 1))])
+        prefetch(start, 0, cursors[ahead] * order.itemsize)
         code = np.uint64(codes[row])
-        order[np.uint64(cursors[code])] = row
+        order[np.uint64(cursors[code])] = first + row
         cursors[code] += 1
-
-
-def order_by_code(codes: Array, ranking: Array) -> tuple[Array, Array]:
-    """Return the rows that have each code of `ranking`: their numbers, and then them, in order."""
-    lengths, order = np.empty(len(ranking), np.int64), np.empty_like(codes)
-    _order(codes, ranking, np.zeros(len(ranking), codes.dtype), lengths, order)
-    return lengths, order

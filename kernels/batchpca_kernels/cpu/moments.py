@@ -1,6 +1,7 @@
 """Packed scatter matrices, laid out `[group][element][lane]`, from tables or from matrices."""
 
 import math
+from typing import NamedTuple
 
 import numpy as np
 
@@ -10,6 +11,7 @@ from batchpca_kernels.common.ops import sqrt
 from batchpca_kernels.common.products import padded
 from batchpca_kernels.cpu.buffer import narrow
 from batchpca_kernels.cpu.compiler import Array, Input, Output, Scratch, helper, kernel
+from batchpca_kernels.cpu.gather import locate, read_located
 from batchpca_kernels.cpu.products import add_products
 from batchpca_kernels.cpu.transfer import (
     flag_unless,
@@ -21,17 +23,33 @@ from batchpca_kernels.cpu.transfer import (
 )
 from batchpca_kernels.cpu.vector import NARROW, repeated
 
+
+class Picks(NamedTuple):
+    """The rows of one table that make up each item."""
+
+    length: int
+    """That of the longest item."""
+    numbers: Array
+    starts: Array
+    """int64: where each item's row numbers start."""
+
+
 _NO_WEIGHTS = np.empty((0, 0))
+_NO_PICKS = np.empty(0, np.int64), np.empty(0, np.int64)
 
 
 @helper
-def _read_heaviest(tables: Array, weights: Array, first: int, target: Array) -> None:
+def _read_heaviest(
+    tables: Array, numbers: Array, starts: Array, weights: Array, first: int, target: Array
+) -> None:
     for lane in range(NARROW):
-        item, heaviest = min(first + lane, len(tables) - 1), 0
+        item, heaviest = min(first + lane, len(weights) - 1), 0
         most = weights[item, 0]
         for r in range(weights.shape[1]):
             if weights[item, r] > most:
                 heaviest, most = r, weights[item, r]
+        if len(starts):
+            item, heaviest = 0, numbers[starts[item] + heaviest]
         for j in range(tables.shape[2]):
             target[j * NARROW + lane] = tables[item, heaviest, j]
 
@@ -39,6 +57,10 @@ def _read_heaviest(tables: Array, weights: Array, first: int, target: Array) -> 
 @kernel
 def _scatter(
     tables: Input,
+    n: int,
+    numbers: Input,
+    starts: Input,
+    offsets: Array,
     counts: Input,
     weights_in: Input,
     center: bool,
@@ -51,17 +73,26 @@ def _scatter(
     raw, columns = narrow(buffers[0]), narrow(buffers[1])
     reference, mean, peaks = narrow(buffers[2]), narrow(buffers[3]), narrow(buffers[4])
     weights, roots = narrow(buffers[5]), narrow(buffers[6])
-    count, n, p = tables.shape
+    count, p = len(suspect), tables.shape[2]
     size, pitch = row_start(p), block_rows + 1 | 1
+    picks, is_picked = (numbers, starts, counts), len(starts) > 0
+    if is_picked:
+        locate(tables[0], picks, 0, 0, block_rows, offsets)
     for first in range(0, count, NARROW):
         matrix = narrow(packed)[first // NARROW * size :]
         n_rows = per_item(counts, first)
         seen, is_weighted = repeated(0.0), len(weights_in) > 0
         if is_weighted:
-            _read_heaviest(tables, weights_in, first, buffers[2])
+            _read_heaviest(tables, numbers, starts, weights_in, first, buffers[2])
         for start in range(0, n, block_rows):
             rows = min(block_rows, n - start)
-            read_rows(tables, first, start, rows, raw)
+            if is_picked:
+                # The next block's rows are fetched while this one is multiplied.
+                read_located(tables[0], offsets, rows, raw)
+                following = (first, start + rows) if start + rows < n else (first + NARROW, 0)
+                locate(tables[0], picks, following[0], following[1], block_rows, offsets)
+            else:
+                read_rows(tables, first, start, rows, raw)
             if start == 0:
                 for j in range(p):
                     reference[j] = (reference[j] if is_weighted else raw[j]) * center
@@ -134,6 +165,7 @@ def _even_blocks(n: int, most: int) -> int:
 
 def scatter(
     tables: Array,
+    picks: Picks | None,
     counts: Array,
     weights: Array | None,
     center: bool,
@@ -144,14 +176,17 @@ def scatter(
 ) -> None:
     """Fill `packed` with the scatter of the first `counts` rows, and `mean` if it has columns.
 
-    The rows after those repeat the first row, and have no weight.
+    The rows after those repeat the first row, and have no weight. With `picks`, there is one table.
     """
-    _, n, p = tables.shape
+    n, p = picks.length if picks else tables.shape[1], tables.shape[2]
     rows = _even_blocks(n, max(32, 256 // p))
     sizes = tuple(NARROW * size for size in (rows * p, (rows + 2) * padded(p), p, p, p, rows, rows))
     weights = _NO_WEIGHTS if weights is None else weights
+    listed = picks[1:] if picks else _NO_PICKS
+    offsets = np.empty(NARROW * rows if picks else 0, np.int64)
+    buffers = scratch.take("scatter", sizes)
     _scatter(
-        tables, counts, weights, center, rows, packed, mean, suspect, scratch.take("scatter", sizes)
+        tables, n, *listed, offsets, counts, weights, center, rows, packed, mean, suspect, buffers
     )
 
 

@@ -62,6 +62,33 @@ def group_at(typing_context: Any, array: Any, first: Any) -> Any:
     return Group(array.dtype)(array, types.int64), lower
 
 
+class Picked(Group):
+    """NARROW rows from anywhere in a table. In place of a stride it points to their offsets."""
+
+    def __init__(self, dtype: Any) -> None:
+        super().__init__(dtype)
+        self.name = f"Picked({dtype})"
+
+
+register_model(Picked)(_GroupModel)
+
+
+@intrinsic
+def picked_at(typing_context: Any, table: Any, offsets: Any, first: Any) -> Any:
+    """Return the rows at the byte offsets that an int64 array holds from `first` on."""
+
+    def lower(context: Any, builder: Any, call: Any, args: Any) -> Any:
+        data = builder.bitcast(
+            context.make_array(table)(context, builder, args[0]).data, _BYTE_POINTER
+        )
+        listed = builder.gep(context.make_array(offsets)(context, builder, args[1]).data, [args[2]])
+        return cgutils.make_anonymous_struct(
+            builder, [data, builder.ptrtoint(listed, INDEX), INDEX(-1)]
+        )
+
+    return Picked(table.dtype)(table, offsets, types.int64), lower
+
+
 def _smaller(builder: Any, a: Any, b: Any) -> Any:
     return builder.select(builder.icmp_signed("<", a, b), a, b)
 
@@ -70,7 +97,7 @@ class _Emitter:
     """Builds the memory accesses to one group."""
 
     def __init__(self, context: Any, builder: Any, kind: Group, group: Any) -> None:
-        self.builder = builder
+        self.builder, self.is_picked = builder, isinstance(kind, Picked)
         self.element = context.get_data_type(kind.dtype)
         self.itemsize = kind.dtype.bitwidth // 8
         self.data, self.stride, self.last = cgutils.unpack_tuple(builder, group, 3)
@@ -78,7 +105,12 @@ class _Emitter:
     def address(self, lane: Any, offset: Any, pointee: Any) -> Any:
         builder = self.builder
         lane = INDEX(lane) if isinstance(lane, int) else lane
-        item = builder.mul(_smaller(builder, lane, self.last), self.stride)
+        if self.is_picked:
+            item = builder.load(
+                builder.gep(builder.inttoptr(self.stride, INDEX.as_pointer()), [lane])
+            )
+        else:
+            item = builder.mul(_smaller(builder, lane, self.last), self.stride)
         pointer = builder.gep(builder.gep(self.data, [item]), [offset])
         return builder.bitcast(pointer, pointee.as_pointer())
 
@@ -249,7 +281,7 @@ def _prefetch_all(typing_context: Any, group: Any, offset: Any) -> Any:
 
     def lower(context: Any, builder: Any, call: Any, args: Any) -> None:
         emit = _Emitter(context, builder, group, args[0])
-        for lane in range(NARROW):
+        for lane in range(0 if emit.is_picked else NARROW):
             emit.prefetch(lane, args[1])
 
     return types.none(group, types.int64), lower
@@ -281,8 +313,10 @@ def lead(item_step: int) -> int:
     return NARROW * item_step * (1 + LEAD_BYTES // (NARROW * abs(item_step) + 1))
 
 
-@helper
-def read_run(group: Any, offset: int, step: int, length: int, target: Values, ahead: int) -> None:
+@inlined
+def read_short_run(
+    group: Any, offset: int, step: int, length: int, target: Values, ahead: int
+) -> None:
     """Read `length` numbers, `step` bytes apart, and prefetch those `ahead` bytes further on."""
     if step == _itemsize(group) and length >= NARROW:
         for block in range(0, length, NARROW):
@@ -292,6 +326,12 @@ def read_run(group: Any, offset: int, step: int, length: int, target: Values, ah
     else:
         for j in range(length):
             target[j] = read_one(group, offset + j * step)
+
+
+@helper
+def read_run(group: Any, offset: int, step: int, length: int, target: Values, ahead: int) -> None:
+    """Do the same in a call, which saves compiling it again."""
+    read_short_run(group, offset, step, length, target, ahead)
 
 
 @helper

@@ -58,8 +58,8 @@ def _lane_scratch_bytes(job: Job) -> int:
         scratch = order**2 * (260 + 1050 * (job.width > 0)) + 64 * 70 * order
         if order < p:
             scratch += 8 * p * (order + job.width + 4) * (8 + min(_MOST_LANES, job.part.n_items))
-    if job.converts_input or job.part.is_gathered:
-        scratch += 3 * 8 * _MOST_LANES * job.size + 2**23
+    if job.copied_entries:
+        scratch += 3 * 8 * _MOST_LANES * job.copied_entries + 2**23
     return scratch + 2**21
 
 

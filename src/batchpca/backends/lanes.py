@@ -17,7 +17,6 @@ from batchpca.numerics.tile import Options, Selected, Tile
 from batchpca.precision import FLOAT32, FLOAT64
 from batchpca_kernels.cpu import (
     eigen,
-    gather,
     metrics,
     moments,
     projection,
@@ -50,6 +49,13 @@ def readable(array: Array) -> Array:
     return array if array.dtype in (FLOAT32, FLOAT64) else array.astype(np.float64)
 
 
+def _picks(data: Selected) -> moments.Picks:
+    count, n, _ = data.shape
+    if data.listed:
+        return moments.Picks(n, *data.listed)
+    return moments.Picks(n, data.rows(slice(0, n)).reshape(-1), np.arange(0, count * n, n))
+
+
 class _ThreadState(threading.local):
     def __init__(self) -> None:
         self.scratch = Scratch()
@@ -67,7 +73,7 @@ class LaneEngine(HostEngine):
         size = job.size
         # What the steps hand to each other stays in the cache.
         handed = 4 * job.order * (job.order + 3) * job.is_decomposition
-        handed += 2 * size * (job.converts_input or job.part.is_gathered)
+        handed += 2 * job.copied_entries
         step = min(_TILE_BYTES // max(handed, 1), _TILE_INPUT_BYTES // (8 * size))
         step = min(
             max(WIDE, step - step % WIDE), NARROW * math.ceil(count / NARROW / self._workers)
@@ -79,16 +85,20 @@ class LaneEngine(HostEngine):
         return running.scan(job, heads, tails, seeds, self._thread.scratch)
 
     def solve(self, tile: Tile, options: Options, out: Eigenpairs, suspect: Array) -> None:
-        precision, scratch, data = self._job.precision, self._thread.scratch, tile.data
-        is_compiled = isinstance(data, Selected) and data.dtype in (FLOAT32, FLOAT64)
-        tile = tile.dense(
-            gather.gather(data.table, data.rows(slice(0, data.shape[1])), scratch)
-            if is_compiled
-            else None
+        precision, scratch, (count, n, p) = (
+            self._job.precision,
+            self._thread.scratch,
+            tile.data.shape,
         )
-        data, origin = without_hidden_digits(tile, options)
-        tile = tile._replace(data=readable(data))
-        count, n, p = data.shape
+        picks = origin = None
+        if isinstance(tile.data, Selected) and tile.data.dtype in (FLOAT32, FLOAT64) and n >= p:
+            picks, data = _picks(tile.data), tile.data.table[None]
+            weights = tile.row_weights(slice(0, n)) if tile.is_weighted else None
+        else:
+            tile = tile.dense()
+            data, origin = without_hidden_digits(tile, options)
+            data, weights = readable(data), tile.weights
+            tile = tile._replace(data=data)
         packed = eigen.packed_buffer(count, min(n, p), scratch)
         if tile.is_wide:
             self._solve_wide(tile, options, packed, out, suspect)
@@ -96,7 +106,7 @@ class LaneEngine(HostEngine):
             if tile.counts is None:
                 moments.pack(tile.data, precision.bounds.negative, packed, suspect, scratch)
             else:
-                tables = tile.data, tile.counts, tile.weights, options.center
+                tables = data, picks, tile.counts, weights, options.center
                 moments.scatter(*tables, packed, out.mean, suspect, scratch)
             eigen.solve(
                 packed,

@@ -52,6 +52,16 @@ class Job:
         """A rough time for the job in NumPy on one core."""
 
     @property
+    def copied_entries(self) -> int:
+        """About how much is copied of each item before a kernel can read it."""
+        if self.converts_input or (
+            self.part.is_gathered and (self.kind == "rows" or self.order < self.n_features)
+        ):
+            return self.size
+        # Row numbers and weights.
+        return 2 * self.part.item_shape[0] * self.part.is_gathered
+
+    @property
     def converts_input(self) -> bool:
         """Whether each tile is copied before a kernel can read it."""
         return not self.part.is_view or self.input_dtype not in (FLOAT32, FLOAT64)

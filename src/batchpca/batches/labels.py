@@ -6,10 +6,12 @@ import numpy as np
 
 from batchpca import foreign
 from batchpca.arrays import Array, move, namespace
+from batchpca.backends import threads
 from batchpca.backends.cpu import is_worth_compiling
 
 # About what NumPy takes to sort a label.
 _SECONDS_PER_LABEL = 1e-7
+_MOST_CODES = 2**20
 _CHUNK = 2**15
 _PLAIN_LISTS = [{str}, {bool}, {float}, {np.str_}, {np.int64}, {np.float64}, {np.datetime64}]
 
@@ -39,6 +41,8 @@ def sort_by_label(labels: Array) -> tuple[Array, Array, Array]:
     is_large = xp is np and is_worth_compiling(len(labels) * _SECONDS_PER_LABEL)
     if labels.dtype.kind in "OT":
         distinct, codes = _encode_objects(labels)
+    elif is_large and (numbered := _as_codes(labels)):
+        distinct, codes = numbered
     elif is_large and labels.dtype.kind in "biufmMSU" and labels.dtype != np.longdouble:
         distinct, codes = _encode_bytes(labels)
     else:
@@ -49,9 +53,8 @@ def sort_by_label(labels: Array) -> tuple[Array, Array, Array]:
     except TypeError as error:
         raise TypeError(f"labels cannot be sorted ({error}); make them all of one type.") from None
     if is_large:
-        from batchpca_kernels.cpu.labels import order_by_code
-
-        lengths, order = order_by_code(codes, ranking)
+        lengths, order = _counting_sort(codes, ranking)
+        ranking, lengths = ranking[lengths > 0], lengths[lengths > 0]
     else:
         codes = xp.argsort(ranking)[codes]
         lengths = move(xp.bincount(codes), np) if len(codes) else np.zeros(0, np.int64)
@@ -60,6 +63,29 @@ def sort_by_label(labels: Array) -> tuple[Array, Array, Array]:
     if distinct.dtype == object and set(map(type, distinct)) == {int}:
         distinct = np.array(distinct.tolist(), object if _is_huge(distinct) else np.int64)
     return distinct, lengths, order
+
+
+def _counting_sort(codes: Array, ranking: Array) -> tuple[Array, Array]:
+    """Return the number of rows with each code of `ranking`, and then those rows in order."""
+    from batchpca_kernels.cpu.labels import count_codes, place_rows
+
+    n, dtype = len(codes), _code_dtype(len(codes))
+    workers = max(1, min(threads.get_num_threads(), n // max(8 * len(ranking), _CHUNK)))
+    step = max(1, -(-n // workers))
+    counts, order = np.zeros((workers, len(ranking)), dtype), np.empty(n, dtype)
+    threads.for_each_span(
+        lambda span: count_codes(codes[span], counts[span.start // step]), n, step, workers
+    )
+    lengths = counts.sum(axis=0, dtype=np.int64)[ranking]
+    cursors = counts.cumsum(axis=0, dtype=dtype) - counts
+    cursors[:, ranking] += (lengths.cumsum() - lengths).astype(dtype)
+    threads.for_each_span(
+        lambda span: place_rows(codes[span], span.start, cursors[span.start // step], order),
+        n,
+        step,
+        workers,
+    )
+    return lengths, order
 
 
 def _is_huge(ascending: Array) -> bool:
@@ -80,6 +106,19 @@ def _refuse_missing(distinct: Array, codes: Array) -> None:
 
 def _code_dtype(n: int) -> Any:
     return np.int32 if n < 2**31 else np.int64
+
+
+def _as_codes(labels: Array) -> tuple[Array, Array] | None:
+    """Small integers are their own codes; the labels returned may include some without rows."""
+    if labels.dtype not in (np.int32, np.int64) or not len(labels):
+        return None
+    # A negative number is a large one without its sign.
+    largest = int(labels.view(f"u{labels.itemsize}").max())
+    return (
+        (np.arange(largest + 1, dtype=labels.dtype), labels)
+        if largest < min(len(labels), _MOST_CODES)
+        else None
+    )
 
 
 def _encode_objects(labels: Array) -> tuple[Array, Array]:

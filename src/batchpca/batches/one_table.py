@@ -7,7 +7,16 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from batchpca.arrays import Array, Items, Namespace, as_real_array, move, namespace, per_item
+from batchpca.arrays import (
+    Array,
+    Items,
+    Namespace,
+    as_real_array,
+    move,
+    namespace,
+    per_item,
+    rows_from,
+)
 from batchpca.batches.base import Batch, Part
 from batchpca.batches.table_list import similar_lengths
 from batchpca.numerics.tile import Options, Selected, Tile, Which
@@ -43,6 +52,10 @@ class OneTable(Batch):
 
         A position past an item's end gives its first row.
         """
+
+    def listed(self, items: Items) -> tuple[Array, Array] | None:
+        """Return `Selected.listed` for some items."""
+        return None
 
     def parts(self, options: Options) -> Iterator[Part]:
         return self.row_parts()
@@ -103,7 +116,9 @@ class SelectedPart(Part):
 
     def _gather(self, which: Which) -> Array:
         batch, positions = self._batch, slice(0, self.item_shape[0])
-        return batch.table[batch.rows_at(self.items(which), positions, namespace(batch.table))]
+        return rows_from(
+            batch.table, batch.rows_at(self.items(which), positions, namespace(batch.table))
+        )
 
     def prepare(self, engine: "Engine") -> None:
         self._located(engine.xp)
@@ -123,6 +138,7 @@ class SelectedPart(Part):
             lambda positions: self._batch.rows_at(items, positions, xp),
             (count, n, p),
             weights,
+            self._batch.listed(items),
         )
         return Tile(data, counts, None, None, self.is_padded)
 
@@ -147,6 +163,9 @@ class Listed(OneTable):
         self.shape = (len(lengths),)
         self._set_lengths(lengths)
         self._order, self._starts = order, np.cumsum(lengths) - lengths
+
+    def listed(self, items: Items) -> tuple[Array, Array] | None:
+        return (self._order, self._starts[items]) if namespace(self._order) is np else None
 
     def rows_at(self, items: Items, positions: slice, xp: Namespace) -> Array:
         home = namespace(self._order)

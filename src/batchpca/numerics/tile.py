@@ -5,7 +5,7 @@ from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
 
-from batchpca.arrays import Array, Namespace, move, namespace, per_item, take
+from batchpca.arrays import Array, Namespace, move, namespace, per_item, rows_from, take
 
 _BLOCK_ELEMENTS = 2**17
 DEVICE_BLOCK_ELEMENTS = 2**24
@@ -30,6 +30,8 @@ class Selected(NamedTuple):
     shape: tuple[int, int, int]
     weights: Array = None
     """One for each row of the table."""
+    listed: tuple[Array, Array] | None = None
+    """If the row numbers stand in one host array already: that, and where each item starts."""
 
     @property
     def dtype(self) -> np.dtype[Any]:
@@ -37,7 +39,9 @@ class Selected(NamedTuple):
 
     def take(self, items: Array) -> "Selected":
         shape = (len(items), *self.shape[1:])
-        return self._replace(rows=lambda columns: self.rows(columns)[items], shape=shape)
+        return self._replace(
+            rows=lambda columns: self.rows(columns)[items], shape=shape, listed=None
+        )
 
 
 class Tile(NamedTuple):
@@ -105,7 +109,7 @@ class Tile(NamedTuple):
 
     def rows(self, span: slice) -> Array:
         if isinstance(self.data, Selected):
-            return self.data.table[self.data.rows(span)]
+            return rows_from(self.data.table, self.data.rows(span))
         return self.data[:, span]
 
     def row_weights(self, span: slice) -> Array:
@@ -143,10 +147,10 @@ class Tile(NamedTuple):
                 heaviest, found = xp.maximum(most, heaviest), xp.where(most > heaviest, rows, found)
         return found[:, None]
 
-    def dense(self, rows: Array = None) -> "Tile":
-        """Return the tile with plain arrays for its rows, which may be given, and its weights."""
+    def dense(self) -> "Tile":
+        """Return the tile with plain arrays for its rows and its weights."""
         if not isinstance(self.data, Selected) and not self.is_weighted:
             return self
         span = slice(0, self.data.shape[1])
         weights = self.row_weights(span) if self.is_weighted else None
-        return self._replace(data=self.rows(span) if rows is None else rows, weights=weights)
+        return self._replace(data=self.rows(span), weights=weights)
