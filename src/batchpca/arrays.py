@@ -10,6 +10,8 @@ from typing import Any, TypeAlias
 import numpy as np
 
 from batchpca import foreign
+from batchpca.frames import read_frame, shared_dtype
+from batchpca.libraries import may_be_frame
 
 Array: TypeAlias = Any
 """A NumPy or CuPy array."""
@@ -53,8 +55,12 @@ def as_real_array(value: Any, name: str) -> Array:
     """Return `value` as an array of real numbers, without a copy where it is one."""
     if type(value) is np.ndarray:
         array = value
+    elif read := read_frame(value, name):
+        array = read[0]
     elif foreign.is_on_device(value):
         array = foreign.as_cupy_array(value, name)
+    elif foreign.host_kind_of(value):
+        array = foreign.as_numpy_array(value, name)
     elif hasattr(value, "toarray"):
         raise TypeError(f"{name} is a sparse matrix; pass a dense array, such as {name}.toarray().")
     elif _has_masked_entries(value):
@@ -84,7 +90,8 @@ def is_list_of(value: Any, ndim: int) -> bool:
     first, depth = value[0], 0
     while isinstance(first, list | tuple):
         first, depth = first[0] if first else 0, depth + 1
-    return bool(depth + getattr(first, "ndim", 0) == ndim)
+    axes = 2 if may_be_frame(first) else getattr(first, "ndim", len(getattr(first, "shape", ())))
+    return bool(depth + axes == ndim)
 
 
 def as_real_arrays(values: Any, name: str, ndim: int, shape: str) -> list[Array]:
@@ -105,12 +112,7 @@ def as_real_arrays(values: Any, name: str, ndim: int, shape: str) -> list[Array]
 
 
 def common_dtype(arrays: list[Array]) -> np.dtype[Any]:
-    dtypes = {array.dtype for array in arrays}
-    dtype = np.result_type(*dtypes)
-    # Integers give float64, also beside float32.
-    return (
-        dtype if len({each.kind == "f" for each in dtypes}) == 1 else np.promote_types(dtype, float)
-    )
+    return shared_dtype(list({array.dtype for array in arrays}))
 
 
 class Stack:

@@ -1,10 +1,12 @@
-"""The device arrays of torch, JAX, numba and others: to CuPy and back, without a copy."""
+"""The arrays of torch, JAX, numba and others: to NumPy or CuPy and back."""
 
 import contextlib
 import importlib
 import sys
 from types import SimpleNamespace
 from typing import Any, Literal, TypeAlias
+
+import numpy as np
 
 from batchpca.availability import require_cupy
 
@@ -23,6 +25,51 @@ def kind_of(value: Any) -> Kind | None:
     if isinstance(value, getattr(sys.modules.get("jax"), "Array", ())):
         return "jax"
     return "numba" if hasattr(value, "__cuda_ndarray__") else "other"
+
+
+def host_kind_of(value: Any) -> Kind | None:
+    """Say whose array `value` is, if results on the host go back to that library."""
+    kind = kind_of(value)
+    return kind if kind in ("torch", "jax") else None
+
+
+def _refuse_gradients(value: Any, name: str) -> None:
+    if getattr(value, "requires_grad", False):
+        raise TypeError(
+            f"{name} requires gradients, which PCA here would lose; pass {name}.detach()."
+        )
+
+
+def as_numpy_array(value: Any, name: str) -> Any:
+    """View a torch or JAX array on the CPU. NumPy has no bfloat16, which becomes float32."""
+    _refuse_gradients(value, name)
+    if kind_of(value) == "torch":
+        is_short = value.is_floating_point() and value.itemsize < 4
+        return (value.float() if is_short else value).resolve_conj().resolve_neg().numpy()
+    array, jnp = np.asarray(value), sys.modules["jax"].numpy
+    is_short = jnp.issubdtype(array.dtype, jnp.floating) and array.itemsize < 4
+    return array.astype(np.float32) if is_short else array
+
+
+def exported_from_host(array: Any, kind: Kind) -> Any:
+    """Return a NumPy array or scalar as one of torch or JAX, on the CPU."""
+    library = importlib.import_module(kind)
+    if kind == "torch":
+        # A tensor can be written to, and has no negative strides.
+        return library.from_numpy(np.require(array, requirements=["C", "W"]))
+    with library.default_device(library.devices("cpu")[0]):
+        return library.device_put(np.asarray(array))
+
+
+def holds_exactly(labels: Any, kind: Kind) -> bool:
+    """Whether labels on the host survive in `kind`; by default JAX cuts numbers to 32 bits."""
+    if not isinstance(labels, np.ndarray | np.generic) or labels.dtype.kind not in "biuf":
+        return False
+    if kind != "jax":
+        return True
+    dtype = importlib.import_module("jax").dtypes.canonicalize_dtype(labels.dtype)
+    with np.errstate(over="ignore"):
+        return bool((labels.astype(dtype) == labels).all())
 
 
 def _exports_cuda(value: Any) -> bool:
@@ -50,10 +97,7 @@ def as_cupy_array(value: Any, name: str) -> Any:
     if kind_of(value) is None:
         return value
     cupy = importlib.import_module("cupy") if "cupy" in sys.modules else require_cupy()
-    if getattr(value, "requires_grad", False):
-        raise TypeError(
-            f"{name} requires gradients, which PCA here would lose; pass {name}.detach()."
-        )
+    _refuse_gradients(value, name)
     if _uses_dlpack(value):
         return cupy.from_dlpack(value)
     # CuPy would wait for the array's stream, on which our work is ordered anyway.

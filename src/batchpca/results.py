@@ -8,16 +8,21 @@ from typing import Any, ClassVar, Self
 
 import numpy as np
 
+from batchpca import libraries
 from batchpca.alignment import signs_along_batch, signs_towards
-from batchpca.arguments import check_flag
-from batchpca.arrays import Array, as_real_array, move, namespace, spread
+from batchpca.arguments import check_choice, check_flag, is_integer
+from batchpca.arrays import Array, is_list_of, move, namespace, spread
 from batchpca.batches.base import Batch
-from batchpca.foreign import as_cupy_array, is_on_device
+from batchpca.batches.one_table import OneTable
+from batchpca.batches.table_list import TableList
+from batchpca.foreign import as_cupy_array, holds_exactly, host_kind_of, is_on_device
+from batchpca.frames import Names, Wanted, places_of, read_frame
 from batchpca.numerics.model import Fit, model_for, relative_round_off, scales
-from batchpca.origin import Origin, origin_of
+from batchpca.origin import Origin, origin_of, read_array
 from batchpca.outputs import Outputs, Window
 from batchpca.precision import Precision
 from batchpca.projection import Projection
+from batchpca.tidy import tidy_frame
 from batchpca_kernels.records import Operation
 
 
@@ -25,6 +30,20 @@ def _frozen(value: Any) -> Any:
     if isinstance(value, np.ndarray):
         value.setflags(write=False)
     return value
+
+
+def _as_key(key: Any) -> Any:
+    if is_on_device(key):
+        return as_cupy_array(key, "the index")
+    # NumPy would take a tensor of one entry for an integer.
+    return np.asarray(key) if host_kind_of(key) else key
+
+
+def _selected_labels(index: Any, shape: tuple[int, ...], keys: tuple[Any, ...]) -> Any:
+    if not shape or isinstance(index, np.ndarray):
+        return np.asarray(index)[keys]
+    is_one = len(keys) == 1 and is_integer(keys[0])
+    return libraries.take(index, keys[0] if is_one else np.arange(shape[0])[keys])
 
 
 @dataclasses.dataclass(frozen=True, eq=False, repr=False, init=False)
@@ -41,7 +60,7 @@ class _Result:
     _PER_COMPONENT: ClassVar[tuple[str, ...]] = ()
 
     def __init__(self, origin: Origin, **fields: Any) -> None:
-        self.__setstate__((origin, fields))
+        self.__setstate__((origin.without_rows(), fields))
 
     def __getstate__(self) -> tuple[Origin, dict[str, Any]]:
         return self._origin, self._native
@@ -53,6 +72,11 @@ class _Result:
             for value in fields.values():
                 if type(value) is np.ndarray:
                     value.setflags(write=False)
+            if origin.kind:
+                for name, value in fields.items():
+                    is_number = name != "index" or holds_exactly(value, origin.kind)
+                    if is_number and hasattr(value, "shape") and not name.startswith("_"):
+                        vars(self)[name] = origin.export(value)
             return
         # Unpickled arrays may be on another device, and a caller's stream may not last.
         vars(self)["_origin"] = origin_of(None, fields["status"])._replace(kind=origin.kind)
@@ -86,14 +110,14 @@ class _Result:
         """Select items, as NumPy would from an array of the batch's shape."""
         with self._origin.working():
             keys = key if isinstance(key, tuple) else (key,)
-            keys = tuple(as_cupy_array(k, "the index") if is_on_device(k) else k for k in keys)
+            keys = tuple(map(_as_key, keys))
             # This refuses a key beyond the batch axes, or out of range, where CuPy would wrap.
             on_host = [k.get() if is_on_device(k) else k for k in keys]
             np.broadcast_to(False, self.shape)[tuple(on_host)]
             fields = dict(self._native)
             for name, value in fields.items():
                 if name == "index" and value is not None and not is_on_device(value):
-                    fields[name] = np.asarray(value)[tuple(on_host)]
+                    fields[name] = _selected_labels(value, self.shape, tuple(on_host))
                 elif hasattr(value, "shape"):
                     fields[name] = value[(*keys, *[slice(None)] * (value.ndim - len(self.shape)))]
             if "n_components" in fields:
@@ -161,6 +185,33 @@ class QualityMetrics(_Result):
         "cumulative_ratio",
     )
 
+    _ROWS_PER: ClassVar[tuple[str, ...]] = ("component", "item")
+
+    def to_frame(self, per: str = "component") -> Any:
+        """Return a tidy data frame, of the input's library or else of pandas.
+
+        Parameters
+        ----------
+        per : {"component", "item", "feature"}
+            What has a row. Each component that an item keeps has its metrics and, for a
+            `PCAResult`, a column of loadings for each feature. Each item has its k and the ratio
+            that it reaches. Each feature of a `PCAResult` has its mean, scale and loadings.
+        """
+        check_choice(per, "per", self._ROWS_PER)
+        with self._origin.working():
+            fields = {name: move(array, np) for name, array in self._tabulated(per).items()}
+            index = self._native.get("index")
+            index = move(index, np) if is_on_device(index) else index
+        return tidy_frame(fields, self.shape, index, self._origin.heading, per)
+
+    def _tabulated(self, per: str) -> dict[str, Array]:
+        left_out = ("index", "eigenvalues", "components" if per == "item" else "")
+        return {
+            name: value
+            for name, value in self._native.items()
+            if hasattr(value, "shape") and name not in left_out and not name.startswith("_")
+        }
+
     def _describe(self) -> dict[str, str]:
         width = self.explained_variance.shape[-1]
         fewest = int(self._native["n_components"].min()) if math.prod(self.shape) else width
@@ -180,7 +231,7 @@ class PCAResult(QualityMetrics):
 
     The methods take `(m, p)` rows for every item, `(..., m, p)` rows item by item, or a list
     with one table for each item, which gives a list. A batch stands for each item's own rows.
-    A row with a NaN gives NaN.
+    A row with a NaN gives NaN. A frame's columns are matched by name, and the answer is an array.
     """
 
     components: Array
@@ -190,7 +241,7 @@ class PCAResult(QualityMetrics):
     n_samples: Array | None
     """`(...)`: the rows, or the sum of their weights; None for matrices that came without it."""
     index: Array | None
-    """`(...)`: each group's label, or the number of each window's last row; else None."""
+    """`(...)`: each group's label, or the number or label of each window's last row; else None."""
     # These stay in float64, or rounding a large column would swamp the small ones in the methods.
     _components: Array | None
     """None where `components` is float64."""
@@ -205,6 +256,13 @@ class PCAResult(QualityMetrics):
         "components",
         "_components",
     )
+
+    _ROWS_PER: ClassVar[tuple[str, ...]] = (*QualityMetrics._ROWS_PER, "feature")
+
+    @property
+    def feature_names(self) -> Names | None:
+        """The names of a frame's columns, in the order of `components`; None for arrays."""
+        return self._origin.names
 
     @functools.cached_property
     def mean(self) -> Array:
@@ -222,11 +280,20 @@ class PCAResult(QualityMetrics):
         numbers = numbers.astype(self._native["components"].dtype, copy=False)
         return self._origin.export(_frozen(numbers))
 
+    def _tabulated(self, per: str) -> dict[str, Array]:
+        fields = super()._tabulated(per)
+        if per == "feature":
+            dtype, scale = fields["components"].dtype, scales(self._deviations, self._standardized)
+            fields |= {"mean": self._mean.astype(dtype), "scale": scale.astype(dtype)}
+        return fields
+
     def _describe(self) -> dict[str, str]:
         return {"n_features": str(self.components.shape[-1])} | super()._describe()
 
     def _apply(self, data: Any, operation: Operation, whiten: bool = False) -> Any:
         native = self._native
+        if self.feature_names and operation != Operation.ROWS:
+            data = _with_columns(data, self.feature_names)
         fit = Fit(
             native["components"] if self._components is None else self._components,
             self._mean,
@@ -269,9 +336,13 @@ class PCAResult(QualityMetrics):
 
     def _checked_reference(self, reference: Any) -> Array:
         components = self._native["components"]
+        names, p = self.feature_names, components.shape[-1]
         if isinstance(reference, PCAResult):
-            reference = reference._native["components"]
-        rows, p = as_real_array(reference, "reference"), components.shape[-1]
+            rows, theirs = reference._native["components"], reference.feature_names
+            if names and theirs and (places := places_of(names, theirs, "reference")):
+                rows = rows[..., places]
+        else:
+            rows = read_array(reference, "reference", Wanted(names))[0]
         leading = rows.shape[:-2]
         sizes = zip(leading[::-1], self.shape[::-1], strict=False)
         fits = len(leading) <= len(self.shape) and all(size in (1, own) for size, own in sizes)
@@ -304,6 +375,18 @@ class PCAResult(QualityMetrics):
         variance on the rest. A variance below round-off level counts as that level.
         """
         return self._apply(X, Operation.LIKELIHOODS)
+
+
+def _with_columns(data: Any, names: Names) -> Any:
+    """Return the columns with these names, of whatever rows have names for theirs."""
+    if isinstance(data, OneTable):
+        return data.with_columns(names)
+    if is_list_of(data, 2):
+        return TableList(data, "X", names)
+    if libraries.is_pandas(data, "Series"):
+        return _with_columns(data.to_frame().T.infer_objects(), names)[0]
+    read = read_frame(data, "X", Wanted(names))
+    return read[0] if read else data
 
 
 def _per_item(array: Array, shape: tuple[int, ...]) -> Array:
@@ -359,7 +442,7 @@ def assemble_pca(
     if n_samples is not None:
         n_samples = _per_item(spread(move(n_samples, xp), status.shape), shape)
     eigenvalues, index = arrays["eigenvalues"], batch.index()
-    if index is not None:
+    if isinstance(index, np.ndarray) or is_on_device(index):
         # A device holds only numbers.
         index = move(index, xp if index.dtype.kind in "biuf" else np).view()
     return PCAResult(

@@ -13,7 +13,6 @@ from batchpca.arrays import (
     Array,
     Items,
     Stack,
-    as_real_array,
     as_real_arrays,
     common_dtype,
     is_list_of,
@@ -28,7 +27,7 @@ from batchpca.batches.table_list import padded_parts
 from batchpca.choosing import Chooser
 from batchpca.numerics.model import relative_round_off
 from batchpca.numerics.tile import Which
-from batchpca.origin import origin_of
+from batchpca.origin import origin_of, read_array
 from batchpca.outputs import Fields, Outputs, Window
 from batchpca.passes import run_passes
 from batchpca.precision import FLOAT32, choose_precision, natural_dtype
@@ -59,12 +58,12 @@ class Spectra:
                 raise ValueError(f"eigenvalues[{self.lengths.argmin()}] is empty.")
             self._parts = list(padded_parts(arrays, self.lengths, self.dtype))
         else:
-            self.sample = array = as_real_array(eigenvalues, "eigenvalues")
+            array, self.origin = read_array(eigenvalues, "eigenvalues")
             if not array.ndim or not array.shape[-1]:
                 raise ValueError(
                     f"eigenvalues has shape {array.shape}; it must be (..., p), with p at least 1."
                 )
-            self.origin, stack = origin_of(eigenvalues, array), Stack(array, 1)
+            self.sample, stack = array, Stack(array, 1)
             self.shape, self.dtype = stack.shape, array.dtype
             self.lengths = np.array([array.shape[-1]], np.int64)
             self._parts = [Part(stack.n_items, array.shape[-1:], stack.__getitem__, stack.is_flat)]

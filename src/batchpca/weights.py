@@ -5,12 +5,16 @@ from typing import Any
 import numpy as np
 
 from batchpca.arrays import Array, Stack, as_real_array, move, namespace
+from batchpca.frames import check_same_rows
 
 _BLOCK_ELEMENTS = 2**20
 
 
-def check_weights(value: Any, name: str, like: Array, *shapes: tuple[int, ...]) -> Array:
-    """Return weights of one of `shapes`, beside the array `like`."""
+def check_weights(
+    value: Any, name: str, like: Array, *shapes: tuple[int, ...], index: Any = None
+) -> Array:
+    """Return weights of one of `shapes`, beside the array `like`, whose frame has this `index`."""
+    check_same_rows(value, name, index)
     weights = as_real_array(value, name)
     if weights.shape not in shapes:
         allowed = " or ".join(map(str, dict.fromkeys(shapes)))

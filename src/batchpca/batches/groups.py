@@ -4,15 +4,27 @@ from typing import Any
 
 from batchpca.arrays import Array
 from batchpca.batches.base import Batch
-from batchpca.batches.labels import as_labels, sort_by_label
+from batchpca.batches.labels import group_rows
 from batchpca.batches.one_table import Listed
+from batchpca.frames import Wanted, check_same_rows, is_column_name, not_a_frame
 
 
 class Groups(Listed):
     def __init__(self, X: Any, labels: Any) -> None:
-        super().__init__(X)
+        is_name = is_column_name(labels, X)
+        super().__init__(X, Wanted(label=labels if is_name else None))
+        if heading := self.origin.heading:
+            check_same_rows(labels, "labels", heading.rows)
+            if is_name:
+                labels = heading.labels
+            else:
+                title = getattr(labels, "name", None)
+                heading = heading._replace(title=None if title == "" else title)
+                self.origin = self.origin._replace(heading=heading)
+        elif is_name:
+            raise not_a_frame(labels, "X")
         with self.origin.working():
-            self._labels, lengths, order = sort_by_label(as_labels(labels, len(self.table)))
+            self._labels, lengths, order = group_rows(labels, len(self.table))
         self._list(order, lengths)
 
     def index(self) -> Array:
@@ -24,10 +36,10 @@ def groups(X: Any, labels: Any) -> Batch:
 
     Parameters
     ----------
-    X : array, shape (n, p)
-    labels : sequence of length n
+    X : array or data frame, shape (n, p)
+    labels : sequence of length n, or the name of a column of `X`
         Numbers, text, dates or other values that can be sorted, in any order. The result's
-        `index` holds the distinct ones.
+        `index` holds the distinct ones. A column that is named here is not a feature.
 
     Examples
     --------

@@ -8,12 +8,23 @@ from batchpca import foreign
 from batchpca.arrays import Array, move, namespace
 from batchpca.backends import threads
 from batchpca.backends.cpu import is_worth_compiling
+from batchpca.libraries import factorized
 
 # About what NumPy takes to sort a label.
 _SECONDS_PER_LABEL = 1e-7
 _MOST_CODES = 2**20
 _CHUNK = 2**15
 _PLAIN_LISTS = [{str}, {bool}, {float}, {np.str_}, {np.int64}, {np.float64}, {np.datetime64}]
+
+
+def group_rows(value: Any, n: int) -> tuple[Any, Array, Array]:
+    """Return what `sort_by_label` does, for a caller's labels of `n` rows."""
+    if not (found := factorized(value)):
+        return sort_by_label(as_labels(value, n))
+    codes, distinct = found
+    if codes.min(initial=0) < 0:
+        raise _missing(int(codes.argmin()), "missing")
+    return distinct, *sort_by_label(as_labels(codes, n))[1:]
 
 
 def as_labels(value: Any, n: int) -> Array:
@@ -92,13 +103,16 @@ def _is_huge(ascending: Array) -> bool:
     return bool(ascending[0] < -(2**63) or ascending[-1] >= 2**63)
 
 
+def is_missing(labels: Array) -> Array:
+    if labels.dtype != object:
+        return labels != labels
+    # pandas' NA compares to itself as NA, which is neither True nor False.
+    known = [x is not None and ((x == x) is True or (x == x) is np.True_) for x in labels]
+    return ~np.array(known, bool)
+
+
 def _refuse_missing(distinct: Array, codes: Array) -> None:
-    if distinct.dtype == object:
-        # pandas' NA compares to itself as NA, which is neither True nor False.
-        known = [x is not None and ((x == x) is True or (x == x) is np.True_) for x in distinct]
-        missing = ~np.array(known, bool)
-    else:
-        missing = distinct != distinct
+    missing = is_missing(distinct)
     if missing.any():
         row = int(missing[codes].argmax())
         raise _missing(row, distinct[int(codes[row])])

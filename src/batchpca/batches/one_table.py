@@ -1,9 +1,10 @@
 """What the batches that draw on one table share."""
 
+import copy
 import math
 from abc import abstractmethod
 from collections.abc import Callable, Iterator
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, Self
 
 import numpy as np
 
@@ -11,7 +12,6 @@ from batchpca.arrays import (
     Array,
     Items,
     Namespace,
-    as_real_array,
     move,
     namespace,
     per_item,
@@ -19,8 +19,9 @@ from batchpca.arrays import (
 )
 from batchpca.batches.base import Batch, Part
 from batchpca.batches.table_list import similar_lengths
+from batchpca.frames import EVERY_COLUMN, Names, Wanted, places_of
 from batchpca.numerics.tile import Options, Selected, Tile, Which
-from batchpca.origin import origin_of
+from batchpca.origin import read_array
 from batchpca.weights import check_weights, without_nan
 
 if TYPE_CHECKING:
@@ -34,14 +35,25 @@ class OneTable(Batch):
     weights: Array = None
     """One for each row of the table."""
 
-    def __init__(self, X: Any) -> None:
-        self.sample = self.table = table = as_real_array(X, "X")
+    def __init__(self, X: Any, wanted: Wanted = EVERY_COLUMN) -> None:
+        table, self.origin = read_array(X, "X", wanted)
+        self.sample = self.table = table
         if table.ndim != 2 or not table.shape[1]:
             raise ValueError(
                 f"X has shape {table.shape}; it must be one table, (n, p), with at least one "
                 "feature. For a single feature pass X[:, None]."
             )
-        self.dtype, self.n_features, self.origin = table.dtype, table.shape[1], origin_of(X, table)
+        self.dtype, self.n_features = table.dtype, table.shape[1]
+
+    def with_columns(self, names: Names) -> Self:
+        """Return the batch with these columns of its frame; an array's have no names to go by."""
+        places = self.origin.names and places_of(names, self.origin.names, "X")
+        if not places:
+            return self
+        batch = copy.copy(self)
+        batch.sample = batch.table = self.table[:, places]
+        batch.n_features = len(places)
+        return batch
 
     def __repr__(self) -> str:
         return f"{type(self).__name__.lower()}(shape={self.shape}, n_features={self.n_features})"
@@ -73,7 +85,9 @@ class OneTable(Batch):
 
     def _set_weights(self, weights: Any, omit_nan: bool) -> bool:
         if weights is not None:
-            weights = check_weights(weights, "weights", self.table, self.table.shape[:1])
+            weights = check_weights(
+                weights, "weights", self.table, self.table.shape[:1], index=self.origin.rows
+            )
         self.weights = without_nan(self.table, weights) if omit_nan else weights
         return self.weights is not None
 

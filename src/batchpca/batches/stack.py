@@ -5,10 +5,10 @@ from typing import Any
 
 import numpy as np
 
-from batchpca.arrays import Array, Stack, as_real_array, move, spread
+from batchpca.arrays import Array, Stack, move, spread
 from batchpca.batches.base import Batch, Part
 from batchpca.numerics.tile import Options
-from batchpca.origin import origin_of
+from batchpca.origin import read_array
 from batchpca.weights import check_weights, without_nan
 
 
@@ -23,15 +23,14 @@ class TableStack(Batch):
     _weights: Array = None
 
     def __init__(self, data: Any) -> None:
-        self.sample = array = as_real_array(data, "data")
+        array, self.origin = read_array(data, "data")
         if array.ndim < 2 or not array.shape[-1]:
             raise ValueError(
                 f"data has shape {array.shape}; it must be (..., n, p), with n rows and at least "
                 "one feature. For a single feature pass data[:, None]."
             )
-        self._stack = Stack(array, 2)
+        self.sample, self._stack = array, Stack(array, 2)
         self.shape, self.dtype, self.n_features = self._stack.shape, array.dtype, array.shape[-1]
-        self.origin = origin_of(data, array)
         self._set_lengths(array.shape[-2])
 
     def parts(self, options: Options) -> Iterator[Part]:
@@ -40,7 +39,9 @@ class TableStack(Batch):
     def _set_weights(self, weights: Any, omit_nan: bool) -> bool:
         if weights is not None:
             rows = self.sample.shape[:-1]
-            weights = check_weights(weights, "weights", self.sample, rows[-1:], rows)
+            weights = check_weights(
+                weights, "weights", self.sample, rows[-1:], rows, index=self.origin.rows
+            )
         self._weights = without_nan(self.sample, weights) if omit_nan else weights
         return self._weights is not None
 

@@ -6,11 +6,12 @@ from typing import Any
 
 import numpy as np
 
-from batchpca.arrays import Array, as_real_arrays, common_dtype, move, namespace, pad, size_classes
+from batchpca.arrays import Array, common_dtype, move, namespace, pad, size_classes
 from batchpca.batches.base import Batch, Part
+from batchpca.frames import Names
 from batchpca.numerics.moments import has_hidden_digits
 from batchpca.numerics.tile import Options, Which
-from batchpca.origin import origin_of
+from batchpca.origin import read_tables
 from batchpca.weights import check_weights, without_nan
 
 # A larger array is worth a call of its own, where it lies.
@@ -53,10 +54,12 @@ class TableList(Batch):
     is_ragged = True
     _weights: list[Array] | None = None
 
-    def __init__(self, tables: Sequence[Any], name: str = "data") -> None:
-        self.tables = as_real_arrays(tables, name, 2, "a table, (n, p)")
+    def __init__(
+        self, tables: Sequence[Any], name: str = "data", names: Names | None = None
+    ) -> None:
+        self.tables, self.origin, headings = read_tables(tables, name, names)
+        self._indexes = {i: heading.rows for i, heading in headings.items()}
         self.sample = self.tables[0]
-        self.origin = origin_of(tables[0], self.sample)
         self.n_features = self.sample.shape[1]
         for i, table in enumerate(self.tables):
             if table.shape[1] != self.n_features:
@@ -87,7 +90,9 @@ class TableList(Batch):
             )
         else:
             weights = [
-                check_weights(numbers, f"weights[{i}]", table, table.shape[:1])
+                check_weights(
+                    numbers, f"weights[{i}]", table, table.shape[:1], index=self._indexes.get(i)
+                )
                 for i, (numbers, table) in enumerate(zip(weights, self.tables, strict=True))
             ]
         if omit_nan:

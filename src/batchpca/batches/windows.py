@@ -13,10 +13,12 @@ from batchpca.batches.base import Batch, Part
 from batchpca.batches.one_table import OneTable, numbered
 from batchpca.batches.scanning import ScannedPart
 from batchpca.batches.stack import stack_part
+from batchpca.frames import Wanted
 from batchpca.numerics.tile import Options
 
 # Up to this many steps, a window is solved afresh more quickly than it is merged.
 _LONGEST_FRESH = 16
+_BESIDE_DATES = Wanted(takes_dates=True)
 
 
 def _check_length(value: Any, name: str, n: int) -> int:
@@ -26,16 +28,22 @@ def _check_length(value: Any, name: str, n: int) -> int:
     return length
 
 
+def _last_rows(batch: OneTable, first: int, step: int) -> Array:
+    """Return the labels of every `step`-th row from `first` on, or else their numbers."""
+    rows = batch.origin.rows
+    return np.arange(first, len(batch.table), step) if rows is None else rows[first::step]
+
+
 class Rolling(OneTable):
     def __init__(self, X: Any, window: Any, step: Any) -> None:
-        super().__init__(X)
+        super().__init__(X, _BESIDE_DATES)
         self._window = _check_length(window, "window", len(self.table))
         self._step = min(check_count(step, "step", least=1), len(self.table))
         self.shape = ((len(self.table) - self._window) // self._step + 1,)
         self._set_lengths(self._window)
 
     def index(self) -> Array:
-        return np.arange(self._window - 1, len(self.table), self._step)
+        return _last_rows(self, self._window - 1, self._step)
 
     def rows_at(self, items: Items, positions: slice, xp: Namespace) -> Array:
         return numbered(items, xp)[:, None] * self._step + xp.arange(
@@ -71,13 +79,13 @@ class Expanding(OneTable):
     _decay = 1.0
 
     def __init__(self, X: Any, min_periods: Any) -> None:
-        super().__init__(X)
+        super().__init__(X, _BESIDE_DATES)
         self._first = _check_length(min_periods, "min_periods", len(self.table)) - 1
         self.shape = (len(self.table) - self._first,)
         self._set_lengths(np.arange(self._first + 1, len(self.table) + 1))
 
     def index(self) -> Array:
-        return self.lengths - 1
+        return _last_rows(self, self._first, 1)
 
     def rows_at(self, items: Items, positions: slice, xp: Namespace) -> Array:
         places = xp.arange(positions.start, positions.stop)
@@ -122,7 +130,7 @@ def rolling(X: Any, window: int, step: int = 1) -> Batch:
     """Make a batch of a table's whole windows: item i is rows i * step to i * step + window - 1.
 
     A window costs O(p^2) whatever its length, and a row leaves no trace in windows that do not
-    hold it. The result's `index` holds each window's last row.
+    hold it. The result's `index` holds each window's last row: its number, or a frame's label.
 
     Examples
     --------
@@ -137,7 +145,7 @@ def rolling(X: Any, window: int, step: int = 1) -> Batch:
 def expanding(X: Any, min_periods: int) -> Batch:
     """Make a batch of a table's first m rows, for every m from `min_periods` on.
 
-    The result's `index` holds each item's last row.
+    The result's `index` holds each item's last row, as for `rolling`.
 
     Examples
     --------

@@ -1,0 +1,104 @@
+"""A result as a data frame."""
+
+import math
+from collections.abc import Hashable, Iterable
+from typing import Any
+
+import numpy as np
+
+from batchpca import libraries
+from batchpca.arrays import Array
+from batchpca.frames import Heading
+
+_PER_COMPONENT = ("explained_variance", "explained_variance_ratio", "cumulative_ratio")
+_PER_ITEM = ("noise_variance", "total_variance", "n_samples")
+
+Columns = list[tuple[Hashable, Any]]
+
+
+def default_names(p: int) -> list[str]:
+    return [f"x{i}" for i in range(p)]
+
+
+def tidy_frame(
+    fields: dict[str, Array], shape: tuple[int, ...], index: Any, heading: Heading | None, per: str
+) -> Any:
+    """Return a row `per` component, item or feature, from a result's arrays on the host."""
+    count = math.prod(shape)
+    flat = {name: a.reshape(count, *a.shape[len(shape) :]) for name, a in fields.items()}
+    names: Iterable[Hashable] = ()
+    if "components" in flat:
+        names = heading.names if heading else default_names(flat["components"].shape[-1])
+    if per == "feature":
+        items, columns = _features(flat, list(names))
+    else:
+        items, columns = _components(flat) if per == "component" else _items(flat)
+        columns += [(name, flat[name][items]) for name in _PER_ITEM if name in flat]
+        columns.append(("valid", flat["status"][items] == 0))
+    if per == "component" and "components" in flat:
+        columns += zip(names, _of_kept(flat["components"], items, columns[0][1]).T, strict=True)
+    labels = _labels(shape, index, heading.title if heading else None, items)
+    # The result's own names stay as they are; a label or a feature gives way.
+    unique = _uniquely_named(columns + labels)
+    ordered = unique[len(columns) :] + unique[: len(columns)]
+    return libraries.make_frame(dict(ordered), heading.library if heading else "pandas")
+
+
+def _of_kept(array: Array, items: Array, numbers: Array) -> Array:
+    """Return the entries for components numbered from 1. Component 0 explains nothing."""
+    if not array.shape[1]:
+        return np.zeros((len(items), *array.shape[2:]), array.dtype)
+    return array[items, np.maximum(numbers - 1, 0)]
+
+
+def _metric(flat: dict[str, Array], name: str, items: Array, numbers: Array) -> Array:
+    return np.where(flat["status"][items] == 0, _of_kept(flat[name], items, numbers), np.nan)
+
+
+def _components(flat: dict[str, Array]) -> tuple[Array, Columns]:
+    # An item that keeps nothing still gets a row.
+    kept = flat["n_components"]
+    lengths = np.maximum(kept, 1)
+    items = np.repeat(np.arange(len(kept)), lengths)
+    numbers = np.arange(len(items)) - (lengths.cumsum() - lengths)[items] + (kept[items] > 0)
+    metrics = [(name, _metric(flat, name, items, numbers)) for name in _PER_COMPONENT]
+    return items, [("component", numbers), *metrics]
+
+
+def _items(flat: dict[str, Array]) -> tuple[Array, Columns]:
+    kept = flat["n_components"]
+    items = np.arange(len(kept))
+    reached = _metric(flat, "cumulative_ratio", items, kept)
+    return items, [("n_components", kept[items]), ("cumulative_ratio", reached)]
+
+
+def _features(flat: dict[str, Array], names: list[Hashable]) -> tuple[Array, Columns]:
+    count, k, p = flat["components"].shape
+    columns: Columns = [("feature", names * count)]
+    columns += [(name, flat[name].flatten()) for name in ("mean", "scale")]
+    columns += [(f"PC{c + 1}", flat["components"][:, c].flatten()) for c in range(k)]
+    return np.repeat(np.arange(count), p), columns
+
+
+def _labels(shape: tuple[int, ...], index: Any, name: Hashable, items: Array) -> Columns:
+    if index is None:
+        if len(shape) < 2:
+            return [("item", items)] * len(shape)
+        return [(f"item_{axis}", at) for axis, at in enumerate(np.unravel_index(items, shape))]
+    name = "index" if name is None else name
+    if not shape:
+        is_numpy = isinstance(index, np.generic)
+        return [(name, np.full(len(items), index) if is_numpy else [index] * len(items))]
+    labels = libraries.take(index.ravel() if len(shape) > 1 else index, items)
+    if libraries.is_pandas(labels, "MultiIndex"):
+        return list(labels.to_frame(index=False, allow_duplicates=True).items())
+    return [(name, labels)]
+
+
+def _uniquely_named(columns: Columns) -> Columns:
+    unique: dict[Hashable, Any] = {}
+    for name, values in columns:
+        while name in unique:
+            name = f"{name}_"
+        unique[name] = values
+    return list(unique.items())
