@@ -1,0 +1,113 @@
+"""Calling the library, and naming the items of its result."""
+
+import math
+import sys
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+import batchpca as bp
+from batchpca.cli.dataset import Dataset
+from batchpca.cli.options import Options
+from batchpca.cli.terminal import tell
+
+
+@dataclass
+class Analysis:
+    dataset: Dataset
+    result: Any
+    rows: Any = None
+    """The row that stands for each item: a window's last, or the spectrum itself."""
+
+    @property
+    def size(self) -> int:
+        return math.prod(self.result.shape)
+
+    def flat(self, name: str) -> Any:
+        """Return one of the result's arrays with a single batch axis."""
+        array = np.asarray(getattr(self.result, name))
+        return array.reshape(self.size, *array.shape[len(self.result.shape) :])
+
+    @property
+    def item_heading(self) -> str:
+        if self.dataset.groups:
+            return self.dataset.groups.name
+        if self.rows is None:
+            return "item"
+        return self.dataset.labels[0].name if self.dataset.labels else self.dataset.line_word
+
+    def item_names(self, items: slice) -> list[Any]:
+        if self.dataset.groups:
+            return list(self.dataset.groups.labels[items])
+        if self.rows is not None:
+            if self.dataset.labels:
+                return self.dataset.labels[0].texts(self.rows[items])
+            return list(self.dataset.lines[self.rows[items]].tolist())
+        numbers = range(self.size)[items]
+        if len(self.result.shape) < 2:
+            return list(numbers)
+        indices = np.transpose(np.unravel_index(numbers, self.result.shape))
+        return [",".join(map(str, index)) for index in indices.tolist()]
+
+
+def analyse(dataset: Dataset, options: Options) -> Analysis:
+    try:
+        analysis = _solve(dataset, options)
+    except (ValueError, TypeError) as error:
+        raise ValueError(_in_the_commands_words(str(error))) from None
+    invalid = np.flatnonzero(analysis.flat("status"))
+    if len(invalid):
+        first = int(invalid[0])
+        cause = bp.Status(analysis.flat("status")[first]).cause
+        if not analysis.result.shape:
+            raise ValueError(f"no result: {cause}.")
+        name = analysis.item_names(slice(first, first + 1))[0]
+        message = (
+            f"no result for {len(invalid)} of {analysis.size} items; "
+            f"first for {analysis.item_heading} {name!r}: {cause}"
+        )
+        if options.on_invalid == "raise" or len(invalid) == analysis.size:
+            raise ValueError(message + ".")
+        tell(message)
+    return analysis
+
+
+def _solve(dataset: Dataset, options: Options) -> Analysis:
+    data, shared = dataset.values, {"on_invalid": "nan", "backend": options.backend}
+    if options.eigenvalues:
+        metrics = bp.quality_metrics(data, options.k, n_samples=options.n_samples, **shared)
+        return Analysis(dataset, metrics, np.arange(len(data)) if data.ndim == 2 else None)
+    if dataset.is_covariance:
+        if options.scores:
+            raise ValueError("a covariance matrix has no rows to give --scores for.")
+        data = bp.covariances(data, n_samples=options.n_samples)
+    elif options.n_samples:
+        raise ValueError("--n-samples goes with --eigenvalues or --covariance.")
+    elif dataset.groups:
+        data = bp.groups(data, dataset.groups.codes)
+    elif options.window:
+        data = bp.rolling(data, options.window, options.step or 1)
+    result = bp.pca(
+        data,
+        options.k,
+        standardize=options.standardize,
+        keep_spectrum=bool(options.plot),
+        nan_policy="omit" if options.drop_missing and dataset.values.ndim > 2 else "raise",
+        # TMP        progress=sys.stderr.isatty(),
+        **shared,
+    )
+    if options.window:
+        return Analysis(dataset, result.aligned(), result.index)
+    return Analysis(dataset, result)
+
+
+def _in_the_commands_words(message: str) -> str:
+    for ours, theirs in {
+        "n_components": "-k",
+        "standardize=True": "--standardize",
+        "n_samples": "--n-samples",
+        "but X has": "but the table has",
+    }.items():
+        message = message.replace(ours, theirs)
+    return message
