@@ -6,16 +6,17 @@ import numpy as np
 import pandas as pd
 import pytest
 
+import batchpca as bp
 import reference
 from batchpca.cli import formats
 from cli_runner import Command
 from reference import G, S
 
 X = G(30, 3)
-SITES = np.array(["007", "NA", "7"])[np.arange(30) % 3]
+SITES = np.array(["007", "NA", "7", "x", "y", "z"])[np.arange(30) % 6]
 TABLE = pd.DataFrame(X, columns=list("abc")).assign(day=[f"d{i}" for i in range(30)], site=SITES)
 TEXT = TABLE.to_csv(index=False)
-WITH_A_LONE_ROW = TEXT + "1,2,3,d30,lone\n"
+WITH_A_LONE_ROW = TEXT + "1,2,3,d30,zone\n"
 
 
 @pytest.fixture
@@ -32,7 +33,7 @@ def scores_of(rows, k):
 def test_groups_keep_their_labels_as_typed(run):
     path = run.folder / "scores.csv"
     items = run.report(TEXT, "--group-by", "site", "-k", 2, "--scores", path)["items"]
-    assert [item["index"] for item in items] == ["007", "7", "NA"]
+    assert [item["index"] for item in items] == ["007", "7", "NA", "x", "y", "z"]
     scores = pd.read_csv(path, dtype={"site": str}, keep_default_na=False)
     assert scores[["day", "site"]].equals(TABLE[["day", "site"]])
     for item in items:
@@ -49,7 +50,7 @@ def test_numbered_groups_come_in_order(run):
         pd.DataFrame(table).astype({3: int}).to_csv(header=list("abcg"), index=False),
     ):
         items = run.report(content, "--group-by", 4)["items"]
-        assert [(item["index"], item["n_samples"]) for item in items] == [("9", 20), ("10", 10)]
+        assert [(item["index"], item["n_samples"]) for item in items] == [("9", 25), ("10", 5)]
 
 
 def test_windows(run):
@@ -98,9 +99,9 @@ def test_an_invalid_item(run):
     *_, item = run.report(WITH_A_LONE_ROW, "--group-by", "site")["items"]
     assert (item["valid"], item["status"], item["noise_variance"]) == (False, "TOO_FEW_ROWS", None)
     _, out, err = run(WITH_A_LONE_ROW, "--group-by", "site", "--format", "csv")
-    assert out.splitlines()[-1] == "lone,,,,,,,TOO_FEW_ROWS"
-    assert "no result for 1 of 4 items; first for site 'lone'" in err
-    assert "'lone'" in run.error(WITH_A_LONE_ROW, "--group-by", "site", "--on-invalid", "raise")
+    assert out.splitlines()[-1] == "zone,,,,,,,TOO_FEW_ROWS"
+    assert "no result for 1 of 7 items; first for site 'zone'" in err
+    assert "'zone'" in run.error(WITH_A_LONE_ROW, "--group-by", "site", "--on-invalid", "raise")
 
 
 def test_a_large_batch_is_summarised(run):
@@ -165,15 +166,18 @@ def test_bad_options_are_one_line(run, options, message):
 @pytest.mark.parametrize(
     ("options", "texts"),
     [
-        ([], ["$a$", "PC2", "007"]),
+        ([], ["PC2", "007"]),
         (["-k", 1], ["noise variance", "k = 1"]),
-        (["--group-by", "site"], ["median of 3 items", "007"]),
-        (["--window", 10], ["median of 21 items", "d29"]),
+        (["--group-by", "site"], ["median of 6 items", "007"]),
+        (["--window", 10], ["median of 21 items", "$\\x$"]),
         (["--window", 30], ["kept (3)"]),
     ],
 )
 def test_pictures(run, options, texts):
-    assert run("$a$" + TEXT[1:], "--plot", path := run.folder / "plot.svg", *options)[0] == 0
+    assert (
+        run(TEXT.replace("d29", "$\\x$"), "--plot", path := run.folder / "plot.svg", *options)[0]
+        == 0
+    )
     assert [text for text in texts if text not in path.read_text()] == []
 
 

@@ -50,6 +50,7 @@ def run(tmp_path, capsys):
         CLEAN.replace("a", "é€").encode("cp1252"),
         CLEAN.replace(",", "\t").encode("utf-16"),
         "Title\n" + CLEAN,
+        'n, a, b\n"x", "2.5", 0\n"y, z", -2.5, 0\nz, 0, 1\nw, 0, -1\n',
         "Sales, by site\n\n" + CLEAN + "\nSource: us\n",
         "# made by, someone\n" + CLEAN,
         "sep=;\n" + CLEAN.replace(",", ";"),
@@ -176,7 +177,9 @@ def test_what_comes_after_the_first_thousand_rows(run):
         [2402.5 / 1201, 5200 / 1201]
     )
     assert "line 1202, column 'b': 'oops'" in run.error(start + "2;oops\n")
-    assert "line 1202 has more" in run.error(start + "2;3;4\n")
+    assert run.report(start + "2;3;\n")["items"][0]["n_samples"] == 1201
+    for row in "2;3;4\n", "2;3;4;5\n":
+        assert "line 1202 has more" in run.error(start + row)
     assert "line 1202, column 'b': the value is missing" in run.error(start + "2\n")
 
 

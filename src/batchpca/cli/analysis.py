@@ -94,7 +94,7 @@ def _solve(dataset: Dataset, options: Options) -> Analysis:
         standardize=options.standardize,
         keep_spectrum=bool(options.plot),
         nan_policy="omit" if options.drop_missing and dataset.values.ndim > 2 else "raise",
-        # TMP        progress=sys.stderr.isatty(),
+        progress=sys.stderr.isatty(),
         **shared,
     )
     if options.window:
@@ -104,7 +104,10 @@ def _solve(dataset: Dataset, options: Options) -> Analysis:
 
 def _in_the_commands_words(message: str) -> str:
     for ours, theirs in {
+        "n_components=": "-k ",
         "n_components": "-k",
+        " to quality_metrics or to covariances": "",
+        "C has shape": "the table has shape",
         "standardize=True": "--standardize",
         "n_samples": "--n-samples",
         "but X has": "but the table has",

@@ -37,6 +37,10 @@ def read_delimited(content: bytes, options: Options) -> Sheet:
         content = re.sub(rb"[ \t]+", b" ", re.sub(rb"(?m)^[ \t]+", b"", content))
     csv.field_size_limit(_LONGEST_CELL)
     delimiter, head = _split_head(content, options)
+    if f'{delimiter} "'.encode() in content[: 2**20]:
+        # polars takes a quotation mark after a space for a character.
+        gap = rf'("[^"]*")|(?<={re.escape(delimiter)}) +(?=")'
+        content = re.sub(gap.encode(), rb"\1", content)
     layout = find_layout(head, options)
     if delimiter == "," and not options.delimiter:
         _refuse_split_decimals(head, layout)
@@ -68,6 +72,7 @@ def read_delimited(content: bytes, options: Options) -> Sheet:
         lines[1:] += frame.select(inside.cum_sum()).to_series().to_numpy()[:-1]
     sheet = tidy_sheet(frame.get_columns(), layout.names, lines, "line", decimal, options)
     _refuse_long_rows(sheet, layout)
+    del sheet.columns[width:]
     return sheet
 
 
@@ -88,7 +93,7 @@ def _as_utf8(content: bytes, encoding: str | None) -> bytes:
 
 def _rows(content: bytes, delimiter: str, strict: bool = False) -> Iterator[tuple[int, list[str]]]:
     text = io.TextIOWrapper(io.BytesIO(content), "utf-8", newline="")
-    reader, line = csv.reader(text, delimiter=delimiter, strict=strict), 1
+    reader, line = csv.reader(text, delimiter=delimiter, strict=strict, skipinitialspace=True), 1
     try:
         for cells in reader:
             yield line, cells
@@ -184,7 +189,8 @@ def _read_body(
     return pl.read_csv(
         content,
         has_header=False,
-        schema={str(j): pl.Float64 if j in floats else pl.String for j in range(width)},
+        # One spare column takes a trailing separator that the first rows lack.
+        schema={str(j): pl.Float64 if j in floats else pl.String for j in range(width + 1)},
         null_values={str(j): word for j, word in floats.items()} or None,
         missing_columns="insert",
         **dialect,
@@ -203,7 +209,7 @@ def _find_damage(
 ) -> str:
     """polars names no line."""
     for line, cells in _rows(content, delimiter, strict=True):
-        if line >= first_line and len(cells) > width:
+        if line >= first_line and len(cells) > width + 1:
             return _too_long(line, width)
     return f"check its quotation marks ({str(error).splitlines()[0]})."
 

@@ -12,7 +12,7 @@ _ROW_NAMES = re.compile(r"|Unnamed: 0")
 
 def pick(lists: Sequence[str], names: Sequence[str] | None, width: int) -> list[int]:
     """Return the columns in lists of names, positions from 1, and ranges FIRST:LAST."""
-    names = names or []
+    names = (names or [])[:width]
 
     def find(word: str) -> int | None:
         word = word.strip()

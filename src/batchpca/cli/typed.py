@@ -52,22 +52,26 @@ def read_workbook(content: bytes, options: Options) -> Sheet:
 def _chosen_sheet(book: Any, wanted: str | None, calamine: Any) -> Any:
     names = book.sheet_names
     all_names = listed([repr(name) for name in names])
+
+    def load(name: str) -> Any:
+        return book.get_sheet_by_name(name, load_merged_cells=False)
+
     if wanted is not None:
         if wanted in names:
-            return book.get_sheet_by_name(wanted)
+            return load(wanted)
         if wanted.isdecimal() and 1 <= int(wanted) <= len(names):
-            return book.get_sheet_by_index(int(wanted) - 1)
+            return load(names[int(wanted) - 1])
         raise ValueError(f"there is no sheet {wanted!r}; the sheets are {all_names}.")
-    for about in book.sheets_metadata:
-        if about.visible == calamine.SheetVisibleEnum.Visible:
-            sheet = book.get_sheet_by_name(about.name)
-            if any(isinstance(value, float) for row in sheet.to_python(nrows=100) for value in row):
-                break
-    else:
-        sheet = book.get_sheet_by_index(0)
+    visible = calamine.SheetVisibleEnum.Visible
+    shown = [about.name for about in book.sheets_metadata if about.visible == visible]
+    sheet = next(filter(_has_numbers, map(load, shown)), None) or load((shown or names)[0])
     if len(names) > 1:
         tell(f"using sheet {sheet.name!r} of {all_names}; --sheet picks another")
     return sheet
+
+
+def _has_numbers(sheet: Any) -> bool:
+    return any(type(value) in (int, float) for row in sheet.to_python(nrows=100) for value in row)
 
 
 def _text(value: Any, decimal: str) -> str:
