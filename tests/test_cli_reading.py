@@ -50,6 +50,7 @@ def run(tmp_path, capsys):
         CLEAN.replace("a", "é€").encode("cp1252"),
         CLEAN.replace(",", "\t").encode("utf-16"),
         "Title\n" + CLEAN,
+        "ip,a,b\n10.0.0.1,2.5,0\n192.168.100.2,-2.5,0\n192.168.100.200,0,1\n10.0.0.2,0,-1\n",
         'n, a, b\n"x", "2.5", 0\n"y, z", -2.5, 0\nz, 0, 1\nw, 0, -1\n',
         "Sales, by site\n\n" + CLEAN + "\nSource: us\n",
         "# made by, someone\n" + CLEAN,
@@ -177,7 +178,8 @@ def test_what_comes_after_the_first_thousand_rows(run):
         [2402.5 / 1201, 5200 / 1201]
     )
     assert "line 1202, column 'b': 'oops'" in run.error(start + "2;oops\n")
-    assert run.report(start + "2;3;\n")["items"][0]["n_samples"] == 1201
+    longer = run.report(start + "2;3;;;\n1;2;3;4;5\n", "--drop-rows", 1203)
+    assert longer["items"][0]["n_samples"] == 1201
     for row in "2;3;4\n", "2;3;4;5\n":
         assert "line 1202 has more" in run.error(start + row)
     assert "line 1202, column 'b': the value is missing" in run.error(start + "2\n")

@@ -19,8 +19,10 @@ NUMBER_LIKE = (
 """Wider than what is read as a number, so that an odd spelling is an error and not a label."""
 DATE_OR_TIME = (
     r"^(?:[0-9]{1,4}\. ?[0-9]{1,2}\. ?[0-9]{1,4}|[0-9.]+\.[0-9]{1,2}\."
+    r"|[0-9]{1,3}(?:\.[0-9]{1,3}){2}\.[0-9]{1,2}$"
     r"|[0-9]{1,4} (?i:jan|feb|mar|apr|may|jun|jul|aug|sep|oct|nov|dec|q[1-4]|am|pm)$)"
 )
+"""What is number-like but no number: dates, times, versions and network addresses."""
 PROVES = {
     mark: rf"^[^\w.,]*(?:[0-9{SPACERS}{other}]*[{mark}](?:[0-9]{{1,2}}|[0-9]{{4,}}|[0-9]+[eE].*)"
     rf"|(?:0?|[0-9]{{4,}}|[0-9]+[{SPACERS}{other}][0-9{SPACERS}{other}]+)[{mark}][0-9]+"

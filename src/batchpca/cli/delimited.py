@@ -1,5 +1,6 @@
 """CSV and TSV. The first rows tell the dialect and the layout, and polars reads the body."""
 
+import contextlib
 import csv
 import io
 import itertools
@@ -11,7 +12,7 @@ import numpy as np
 import polars as pl
 
 from batchpca.cli.cells import MISSING, looks_numeric, proven_decimal
-from batchpca.cli.layout import Layout, Row, find_layout, first_rows
+from batchpca.cli.layout import Layout, Row, find_layout, first_rows, is_skipped
 from batchpca.cli.options import Options
 from batchpca.cli.roles import named_as_labels
 from batchpca.cli.sheet import Sheet, tidy_sheet
@@ -60,12 +61,9 @@ def read_delimited(content: bytes, options: Options) -> Sheet:
         "quote_char": '"' if _has_quoted_cells(content, start, delimiter) else None,
         "decimal_comma": decimal == "," != delimiter,
     }
-    try:
-        frame = _read_with_floats(content, width, floats, dialect)
-        if frame is None:
-            frame = _read_body(content, width, {}, dialect)
-    except pl.exceptions.PolarsError as error:
-        raise ValueError(_find_damage(content, delimiter, first_line, width, error)) from None
+    frame = _read_with_floats(content, width, floats, dialect)
+    if frame is None:
+        frame = _read_as_text(content, width, dialect, options)
     lines = first_line + np.arange(frame.height)
     if dialect["quote_char"] and pl.String in frame.dtypes:
         inside = pl.sum_horizontal(pl.col(pl.String).str.count_matches("\n", literal=True))
@@ -183,6 +181,21 @@ def _read_with_floats(
     return frame
 
 
+def _read_as_text(
+    content: bytes, width: int, dialect: dict[str, Any], options: Options
+) -> pl.DataFrame:
+    with contextlib.suppress(pl.exceptions.PolarsError):
+        return _read_body(content, width, {}, dialect)
+    # polars names no line, and also objects to surplus cells that are empty or to be skipped.
+    for line, cells in _rows(content, dialect["separator"], strict=True):
+        if any(cells[width:]) and line > dialect["skip_lines"] and not is_skipped(line, options):
+            raise ValueError(_too_long(line, width))
+    try:
+        return _read_body(content, width, {}, dialect | {"truncate_ragged_lines": True})
+    except pl.exceptions.PolarsError as error:
+        raise ValueError(f"check its quotation marks ({str(error).splitlines()[0]}).") from None
+
+
 def _read_body(
     content: bytes, width: int, floats: dict[int, str], dialect: dict[str, Any]
 ) -> pl.DataFrame:
@@ -202,16 +215,6 @@ def _too_long(line: int, width: int) -> str:
         f"line {line} has more than the table's {width} cells; put quotation marks round a cell "
         "that holds the delimiter, or pass --delimiter."
     )
-
-
-def _find_damage(
-    content: bytes, delimiter: str, first_line: int, width: int, error: Exception
-) -> str:
-    """polars names no line."""
-    for line, cells in _rows(content, delimiter, strict=True):
-        if line >= first_line and len(cells) > width + 1:
-            return _too_long(line, width)
-    return f"check its quotation marks ({str(error).splitlines()[0]})."
 
 
 def _refuse_long_rows(sheet: Sheet, layout: Layout) -> None:

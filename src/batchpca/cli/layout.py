@@ -30,12 +30,16 @@ class Layout(NamedTuple):
     """The first rows of data."""
 
 
+def is_skipped(line: int, options: Options) -> bool:
+    return any(line in lines for lines in options.skipped)
+
+
 def first_rows(rows: Iterable[tuple[int, Iterable[str]]], options: Options) -> list[Row]:
     """Return enough of the numbered rows to tell the layout, less empty and skipped ones."""
     head, size = list[Row](), 0
     for line, cells in rows:
         row = Row(line, [cell.strip() if cell.strip(PADDING) else "" for cell in cells])
-        if row.filled and not any(line in lines for lines in options.skipped):
+        if row.filled and not is_skipped(line, options):
             head.append(row)
             size += row.filled
         if len(head) == _MOST_ROWS or (size > _ENOUGH_CELLS and len(head) >= _FEWEST_ROWS):
@@ -154,7 +158,7 @@ def _names_numbers(
     is_even = len(steps) > 2 and np.allclose(steps, steps[0])
     stands_out = values.min() > max(below.max(), 100) or 100 < values.max() < below.min()
     could_be_names = (
-        (is_whole and (steps > 0).all() and np.mean(below % 1 != 0) > 0.5)
+        (is_whole and (steps > 0).all() and np.mean(below % 1 != 0) >= 0.25)
         or (is_even and values[0] in (0, 1) and steps[0] == 1)
         or (stands_out and (is_whole or is_even))
     )
