@@ -17,12 +17,16 @@ import numpy as np
 # Only these exist, and test_cuda_compile.py checks that CuPy has each of them.
 FUNCTIONS = """
 add arange argsort ascontiguousarray bincount broadcast_to clip concatenate copyto count_nonzero
-empty exp flatnonzero frexp full isfinite isinf isnan ldexp log maximum minimum multiply
-ones sign sort sqrt stack subtract take_along_axis unique unravel_index where zeros
+diag empty exp flatnonzero frexp full isfinite isinf isnan ldexp log maximum minimum multiply
+ones sign sort sqrt stack searchsorted tile tril
+subtract take_along_axis unique unravel_index where zeros
 """.split()  # noqa: SIM905
-LINALG = ["eigh", "eigvalsh", "qr", "svd"]
+LINALG = ["cholesky", "eigh", "eigvalsh", "qr", "svd"]
 METHODS = """
 all any argmax astype copy cumsum diagonal max min ravel reshape sum swapaxes take tolist view
+""".split()  # noqa: SIM905
+SPARSE_METHODS = """
+astype copy max min sum_duplicates toarray tocsr __getitem__ __matmul__ __sub__
 """.split()  # noqa: SIM905
 _OPERATORS = """
 abs neg invert add sub mul truediv pow matmul and or lshift rshift floordiv mod xor rpow radd rsub
@@ -117,10 +121,10 @@ class Stream:
         card.streams.pop()
 
     def record(self):
-        return self.ptr
+        return SimpleNamespace(synchronize=self.synchronize, stream=self.ptr)
 
     def wait_event(self, event):
-        card.note(f"follow {event}", self)
+        card.note(f"follow {event.stream}", self)
 
     def synchronize(self):
         card.note("wait", self)
@@ -210,6 +214,8 @@ class DeviceArray:
     def __getattr__(self, name):
         if name in ("shape", "ndim", "size", "dtype", "strides", "flags", "nbytes"):
             return getattr(self.host, name)
+        if name == "T":
+            return self.swapaxes(0, -1)
         raise AttributeError(name)
 
     @property
@@ -249,6 +255,40 @@ class DeviceArray:
 for _name in [*METHODS, *(f"__{name}__" for name in _OPERATORS)]:
     setattr(DeviceArray, _name, _on_device(getattr(np.ndarray, _name), _name))
 DeviceArray.__len__ = lambda array: len(array.host)
+
+
+class SparseMatrix:
+    """cupyx.scipy.sparse's matrices, on SciPy's."""
+
+    def __init__(self, source, shape=None):
+        import scipy.sparse
+
+        is_parts = isinstance(source, tuple)
+        self.host = scipy.sparse.csr_matrix(_host(source), shape) if is_parts else source
+        assert self.host.dtype.kind == "f"
+        self.shape, self.dtype, self.nnz = self.host.shape, self.host.dtype, self.host.nnz
+
+    def __getattr__(self, name):
+        if name in ("data", "indices", "indptr", "T"):
+            value = getattr(self.host, name)
+            return SparseMatrix(value) if name == "T" else DeviceArray(value)
+        raise AttributeError(name)
+
+    def get(self):
+        return self.host.copy()
+
+
+def _sparse_method(name):
+    def call(matrix, *args, **keywords):
+        args = [arg.host if isinstance(arg, SparseMatrix) else _host(arg) for arg in args]
+        result = getattr(matrix.host, name)(*args, **keywords)
+        return SparseMatrix(result) if hasattr(result, "tocsr") else _device(result)
+
+    return call
+
+
+for _name in SPARSE_METHODS:
+    setattr(SparseMatrix, _name, _sparse_method(_name))
 
 
 def _asarray(value):
@@ -317,6 +357,7 @@ def install(monkeypatch):
         ),
     )
     module("cupyx", monkeypatch, empty_pinned=lambda shape, dtype: np.full(shape, 77, dtype))
+    module("cupyx.scipy.sparse", monkeypatch, csr_matrix=SparseMatrix)
     if "numba_cuda" not in sys.modules:
         module("numba_cuda", monkeypatch)
     return cupy

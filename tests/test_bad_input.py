@@ -165,7 +165,7 @@ X = G(4, 6, 3)
         (lambda: bp.pca([]), ValueError, "empty list"),
         (lambda: bp.pca(X * 1j), TypeError, "complex128"),
         (lambda: bp.pca([["a", "b"], ["c", "d"]]), TypeError, "real numbers"),
-        (lambda: bp.pca(SimpleNamespace(toarray=None)), TypeError, "sparse"),
+        (lambda: bp.covariances(SimpleNamespace(tocsr=None)), TypeError, "sparse"),
         (lambda: bp.pca(None), TypeError, "NoneType"),
         (lambda: bp.pca([[1, 2], [3]]), ValueError, "not a rectangular array"),
         (lambda: bp.pca([X[0], X[1, :, :2]]), ValueError, r"data\[1\] has 2 columns"),

@@ -194,7 +194,7 @@ def test_fractional_weights_and_a_light_outlier():
 
 def test_weights_that_sum_to_one_leave_too_few_rows():
     weights = np.full(10, 0.1, "f4")
-    with pytest.raises(bp.InvalidInputError, match="counted by their weights"):
+    with pytest.raises(bp.InvalidInputError, match="sum of their weights must exceed ddof"):
         bp.pca(G(10, 2), weights=weights)
     assert_allclose(bp.spectrum(G(10, 2), weights=weights, ddof=0), bp.spectrum(G(10, 2), ddof=0))
 
@@ -211,7 +211,7 @@ def test_short_and_constant_items_are_bad_items():
     assert_array_equal(
         bp.pca(bp.subsets(X, [[0, 1], [], [3], [80, 81]]), **options).status, [0, 3, 3, 3]
     )
-    with pytest.raises(bp.InvalidInputError, match="item 1: it has too few rows"):
+    with pytest.raises(bp.InvalidInputError, match=r"item 1 \(index 'b'\): it has too few"):
         bp.pca(bp.groups(X[:3], ["a", "b", "a"]))
 
 
@@ -348,3 +348,35 @@ def test_rolling_signs():
     assert_array_equal(abs(aligned.components), abs(result.components))
     assert_array_equal(aligned.components[0], result.components[0])
     assert_array_equal(aligned.index, np.arange(59, 400))
+
+
+def test_a_subnormal_weight_is_next_to_nothing():
+    X, weights = G(60, 2), np.r_[1e-310, np.ones(59)]
+    for batch in (bp.rolling(X, 30), bp.expanding(X, 3), bp.ewm(X, 9, 3)):
+        assert_allclose(
+            bp.spectrum(batch, weights=weights),
+            bp.spectrum(batch, weights=weights > 0.5),
+            1e-12,
+            1e-15,
+        )
+
+
+def test_a_column_that_fades_is_still_a_variable_of_a_window():
+    X = G(90, 2)
+    X[60:, 1] *= 1e-145
+    assert_allclose(
+        bp.spectrum(bp.rolling(X, 20), standardize=True)[-1],
+        reference.spectrum(X[-20:], standardize=True),
+    )
+
+
+@pytest.mark.parametrize("halflife", [np.inf, 3])
+def test_wide_growing_windows_form_no_large_matrix(halflife):
+    X, weights = G(9, 40) + 1e6, np.arange(9) % 3 + 1
+    batch = bp.ewm(X, halflife, 3) if halflife < np.inf else bp.expanding(X, 3)
+    assert all(part.has_rows for part in batch.parts(bp.numerics.tile.Options(True, False, 1)))
+    for n, values in enumerate(bp.spectrum(batch, weights=weights), 3):
+        matrix = np.cov(
+            (X[:n] - 1e6).T, fweights=weights[:n], aweights=0.5 ** (np.arange(n)[::-1] / halflife)
+        )
+        assert_allclose(values, np.linalg.eigvalsh(matrix)[::-1], 0, 1e-12)

@@ -23,8 +23,7 @@ ASKED_FOR_FLOAT64 = {"scatter": 3, "merge": 200}
 FLOAT64_ONLY = {"orthonormalise", "solve_graded", "scan_heads", "scan_tails"}
 
 NAMES = """
-import cupy, cupyx, fake_cupy, pytest, sys, types
-real = {"cupy": cupy, "cupyx": cupyx}
+import cupy, cupyx.scipy.sparse, fake_cupy, pytest, sys, types
 fake = fake_cupy.install(pytest.MonkeyPatch())
 
 def missing(ours, theirs):
@@ -39,6 +38,7 @@ def missing(ours, theirs):
 print([
     *missing(fake, cupy), *missing(sys.modules["cupyx"], cupyx),
     *missing(fake.ndarray, cupy.ndarray), *missing(fake.cuda.Stream, cupy.cuda.Stream),
+    *missing(fake_cupy.SparseMatrix, cupyx.scipy.sparse.csr_matrix),
     *missing(fake_cupy.Pool, cupy.cuda.MemoryPool),
 ])
 """

@@ -45,6 +45,8 @@ X = G(10, 2)
         (lambda: bp.bootstrap(X, 3, "seed"), TypeError, "rng must be.*'seed'"),
         (lambda: bp.pca(X, weights=np.arange(10) - 0.5), ValueError, r"weights\[0\] is -0.5"),
         (lambda: bp.pca(X, weights=[1] * 9 + [np.nan]), ValueError, r"weights\[9\] is nan"),
+        (lambda: bp.pca(X, weights=[1e307] * 10), ValueError, "largest of weights is 1e.307"),
+        (lambda: bp.bootstrap(X, 3).indices(3), IndexError, "no resample 3 among 3"),
         (lambda: bp.pca(X, weights=[1, 2]), ValueError, r"shape \(2,\); it must be \(10,\)"),
         (lambda: bp.pca(bp.rolling(X, 3), weights=[1] * 3), ValueError, r"must be \(10,\)"),
         (lambda: bp.pca([X, X], weights=[[1] * 10]), ValueError, "each of the 2 tables"),
@@ -85,6 +87,11 @@ def test_neighbours_within_a_radius_come_as_an_array_of_arrays():
     indices = np.empty(2, object)
     indices[:] = [[0, 1, 2], np.array([3, 4], "u4")]
     assert_allclose(bp.spectrum(bp.subsets(X, indices)), bp.spectrum([X[:3], X[3:5]]), 0, 1e-14)
+
+
+def test_subsets_from_ranges_and_from_a_dictionary():
+    batch = bp.subsets(X, {"a": range(3), "b": range(3, 5)}.values())
+    assert_allclose(bp.spectrum(batch), bp.spectrum([X[:3], X[3:5]]), 0, 1e-14)
 
 
 def test_resamples_are_uniform_independent_and_fixed():

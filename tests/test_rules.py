@@ -225,3 +225,18 @@ def test_ewm_counts_the_rows_that_still_weigh():
 def test_what_a_rule_needs(call, message):
     with pytest.raises(ValueError, match=message):
         call()
+
+
+@pytest.mark.parametrize("rule", ["mle", "gavish-donoho"])
+def test_round_off_among_large_columns_is_no_component(cpu_engine, rule):
+    assert bp.pca(G(200, 3) @ G(3, 8, seed=9) * np.logspace(-4, 4, 8), rule).n_components == 3
+    tables = G(50, 200, 4) * [1, 1, 1, 1e-4]
+    tables = np.concatenate([tables, tables[..., :1] + tables[..., 1:3]], axis=2)
+    assert bp.pca(tables, rule).n_components.max() <= 4
+
+
+def test_one_short_group_is_a_bad_item_for_mle():
+    assert (
+        bp.pca(bp.groups(G(5, 10), [0] * 5), "mle", on_invalid="nan").status
+        == bp.Status.TOO_FEW_ROWS
+    )

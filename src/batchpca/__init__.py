@@ -1,6 +1,7 @@
 """PCA and its quality metrics for one data set or a million at once."""
 
 from batchpca._version import __version__
+from batchpca.accumulator import Moments
 from batchpca.backends.threads import get_num_threads, set_num_threads
 from batchpca.batches.bootstrap import bootstrap
 from batchpca.batches.covariance import covariances
@@ -15,6 +16,7 @@ from batchpca.status import InvalidInputError, Status
 
 __all__ = [
     "InvalidInputError",
+    "Moments",
     "PCAResult",
     "QualityCurve",
     "QualityMetrics",

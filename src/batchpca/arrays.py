@@ -55,8 +55,8 @@ def as_real_array(value: Any, name: str) -> Array:
         array = value
     elif foreign.is_on_device(value):
         array = foreign.as_cupy_array(value, name)
-    elif hasattr(value, "toarray"):
-        raise TypeError(f"{name} is a sparse matrix; pass a dense array, such as {name}.toarray().")
+    elif is_sparse(value):
+        raise TypeError(f"{name} is sparse, which only one whole table may be; pass .toarray().")
     elif _has_masked_entries(value):
         raise TypeError(f"{name} has masked entries; drop them, or mark them with .filled(np.nan).")
     else:
@@ -70,6 +70,14 @@ def as_real_array(value: Any, name: str) -> Array:
             f"not {array.dtype} (from a {type(value).__name__}); convert it with .astype(float)."
         )
     return array
+
+
+def is_sparse(value: Any) -> bool:
+    return hasattr(value, "tocsr")
+
+
+def is_dask(value: Any) -> bool:
+    return isinstance(value, getattr(sys.modules.get("dask.array"), "Array", ()))
 
 
 def _has_masked_entries(value: Any) -> bool:

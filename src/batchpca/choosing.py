@@ -15,6 +15,15 @@ from batchpca_kernels.limits import EPSILON, GRADED_SPREAD
 from batchpca_kernels.records import Cut
 
 
+def check_mle(n: float, p: int) -> None:
+    """Refuse a batch whose items would all have too few rows."""
+    if n < p:
+        raise ValueError(
+            'n_components="mle" needs at least as many rows as features, but there are '
+            f"{n:g} rows and {p} features."
+        )
+
+
 class Chooser:
     def __init__(
         self,
@@ -36,20 +45,16 @@ class Chooser:
                 f"n_components={rule!r} needs the number of rows; pass n_samples to "
                 "quality_metrics or to covariances."
             )
-        if rule == "mle" and len(n_samples) == 1 and n_samples[0] < n_features.min():
-            raise ValueError(
-                f'n_components="mle" needs at least as many rows as features, but there are '
-                f"{n_samples[0]:g} rows and {n_features.min()} features."
-            )
 
     def _floor(self, total: Array, deviations: Array) -> Array:
-        """Return the share of the total that is round-off. In mixed units, that is far less."""
+        """Return the shares of the total that are round-off, which follow the columns' sizes."""
         xp = namespace(total)
         if deviations is None or self._standardized:
             return xp.full(total.shape, self._round_off)
-        smallest = xp.where(deviations > 0, deviations, np.inf).min(axis=1, keepdims=True)
-        reach = GRADED_SPREAD * deviations.shape[1] * (smallest / xp.sqrt(total)) ** 2
-        return self._round_off * xp.minimum(reach, 1.0)
+        shares = xp.sort(deviations / xp.sqrt(total), axis=1)[:, ::-1] ** 2
+        # Unless the columns are graded, the solver's error is relative to the largest eigenvalue.
+        least = GRADED_SPREAD * xp.where(shares > 0, shares, np.inf).min(axis=1, keepdims=True)
+        return self._round_off * xp.minimum(deviations.shape[1] * xp.maximum(shares, least), 1.0)
 
     def apply(
         self,

@@ -7,18 +7,20 @@ import numpy as np
 
 from batchpca import summary
 from batchpca.arguments import check_choice, check_count, check_flag, raises_on_invalid
-from batchpca.arrays import Array, Items, move, namespace, per_item, perhaps, put
+from batchpca.arrays import Array, Items, is_dask, move, namespace, per_item, perhaps, put
 from batchpca.backends.dispatch import choose_backend
 from batchpca.backends.protocol import Engine, Job
 from batchpca.batches import as_batch
 from batchpca.batches.base import Batch
-from batchpca.choosing import Chooser
+from batchpca.choosing import Chooser, check_mle
+from batchpca.extras import require
 from batchpca.numerics.model import relative_round_off
 from batchpca.numerics.solving import Eigenpairs, solve_any
 from batchpca.numerics.tile import Options, Tile, Which
 from batchpca.outputs import Fields, Outputs, Window
 from batchpca.passes import run_passes
 from batchpca.precision import FLOAT32, FLOAT64, choose_precision
+from batchpca.progress import shown
 from batchpca.results import PCAResult, assemble_pca
 from batchpca.selection import Selection, check_available, select
 from batchpca.status import Status, mark
@@ -39,6 +41,7 @@ def spectrum(
     dtype: Any = None,
     on_invalid: str = "raise",
     backend: str = "auto",
+    progress: bool = False,
 ) -> Array:
     """Return the eigenvalues of each table's covariance matrix, largest first.
 
@@ -54,6 +57,21 @@ def spectrum(
     >>> bp.spectrum([[2.0, 0.0], [-2.0, 0.0], [0.0, 1.0], [0.0, -1.0]], ddof=0)
     array([2. , 0.5])
     """
+    if progress is not False or type(data) is not np.ndarray:
+        options: dict[str, Any] = {
+            "center": center,
+            "standardize": standardize,
+            "ddof": ddof,
+            "weights": weights,
+            "nan_policy": nan_policy,
+            "dtype": dtype,
+            "on_invalid": on_invalid,
+            "backend": backend,
+        }
+        if check_flag(progress, "progress"):
+            return shown(lambda: spectrum(data, **options))
+        if is_dask(data):
+            return require("batchpca.distributed", "dask").spectrum(data, options)
     raises = raises_on_invalid(on_invalid)
     problem = _Problem(
         _checked_batch(data, weights, nan_policy), center, standardize, ddof, dtype, backend
@@ -62,7 +80,7 @@ def spectrum(
     with batch.origin.working():
         outputs = problem.run(None, False, keep_spectrum=True)
         if raises:
-            outputs.raise_if_invalid(batch.shape)
+            outputs.raise_if_invalid(batch.shape, batch.index)
         values = outputs.arrays["eigenvalues"].reshape(*batch.shape, batch.n_features)
         return batch.origin.export(values)
 
@@ -81,6 +99,7 @@ def pca(
     dtype: Any = None,
     on_invalid: str = "raise",
     backend: str = "auto",
+    progress: bool = False,
 ) -> PCAResult:
     """Return each table's principal components and their quality metrics.
 
@@ -89,7 +108,8 @@ def pca(
     data : array of shape (..., n, p), list of (n_i, p) arrays, or batch
         One PCA is computed for each table. A 2-D array gives a result with no batch axis.
         Batches come from `covariances`, `rolling`, `expanding`, `ewm`, `groups`, `subsets`
-        and `bootstrap`.
+        and `bootstrap`. One table may also be sparse, a memory map or `Moments`, and an array
+        may be Dask's.
     n_components : int, float, str or integer array of shape (...), optional
         None or 0 keeps min(n, p). A fraction keeps the fewest components whose cumulative
         ratio reaches it. An array has one count for each item, and there 0 keeps none.
@@ -114,6 +134,8 @@ def pca(
         Whether an invalid item raises `InvalidInputError`, or is NaN with a `status`.
     backend : {"auto", "cpu", "cuda"}
         "auto" runs device arrays on their GPU, and host arrays where they should be faster.
+    progress : bool
+        Show on standard error how far the job is.
 
     Examples
     --------
@@ -123,6 +145,23 @@ def pca(
     >>> result.components.shape, result.noise_variance.shape, result.transform(tables).shape
     ((100, 2, 4), (100,), (100, 30, 2))
     """
+    if progress is not False or type(data) is not np.ndarray:
+        options: dict[str, Any] = {
+            "keep_spectrum": keep_spectrum,
+            "rng": rng,
+            "center": center,
+            "standardize": standardize,
+            "ddof": ddof,
+            "weights": weights,
+            "nan_policy": nan_policy,
+            "dtype": dtype,
+            "on_invalid": on_invalid,
+            "backend": backend,
+        }
+        if check_flag(progress, "progress"):
+            return shown(lambda: pca(data, n_components, **options))
+        if is_dask(data):
+            return require("batchpca.distributed", "dask").pca(data, n_components, options)  # type: ignore[no-any-return]
     raises, keep_spectrum = (
         raises_on_invalid(on_invalid),
         check_flag(keep_spectrum, "keep_spectrum"),
@@ -146,7 +185,9 @@ def pca(
         return problem.run(selection, in_full, keep_spectrum and in_full)
 
     with batch.origin.working():
-        outputs = summary.run_selected(run, selection, batch.shape, 8 * selection.width * p, raises)
+        outputs = summary.run_selected(
+            run, selection, batch.shape, 8 * selection.width * p, raises, batch.index
+        )
         return assemble_pca(
             outputs, batch, problem.options.standardize, problem.precision, problem.backend_used
         )
@@ -188,6 +229,8 @@ class _Problem:
             self.precision,
             standardize,
         )
+        if rule == "mle" and batch.has_rows and not batch.is_ragged:
+            check_mle(max(batch.lengths[0], batch.n_samples.max(initial=0)), batch.n_features)
         if rule == "parallel" and not standardize and not batch.is_correlation():
             raise ValueError('n_components="parallel" is for correlations; pass standardize=True.')
 
@@ -207,7 +250,7 @@ class _Problem:
             fields |= summary.metric_fields(
                 summary.QUALITY if in_full else (), selection, width, dtype
             )
-        outputs = Outputs(namespace(batch.sample), math.prod(batch.shape), fields)
+        outputs = Outputs(namespace(batch.sample), math.prod(batch.shape), fields, (width + 1) * p)
         reported = p if keep_spectrum or not selection else selection.width
         reported *= not (selection and selection.is_open)
         jobs = [
@@ -267,7 +310,15 @@ class _Problem:
         values = stored if is_direct else engine.xp.empty((len(status), self.batch.n_features))
         out = Eigenpairs(values, window["components"], window["mean"], window["deviations"])
         if job.is_second_pass:
-            solve_any(tile.located(), self.options, self.precision, engine.linalg, out, status)
+            solve_any(
+                tile.located(),
+                self.options,
+                self.precision,
+                engine.linalg,
+                out,
+                status,
+                job.may_truncate,
+            )
         else:
             engine.solve(tile, self.options, out, status)
         job.part.finish(window)

@@ -3,7 +3,7 @@
 import contextlib
 import importlib
 import sys
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -63,6 +63,10 @@ class Origin(NamedTuple):
                 with cuda.Stream.from_external(_ForeignStream(pointer)):
                     yield
 
+    def lasting(self) -> "Origin":
+        """Return the origin without a caller's stream, which may not last."""
+        return self._replace(stream=None, numba_stream=None)
+
     def finish_reading(self) -> None:
         """Wait, where the caller's library could reuse its array's memory under our kernels."""
         if self.kind not in (None, "torch"):
@@ -86,3 +90,15 @@ def origin_of(value: Any, array: Array) -> Origin:
     return Origin(
         array.device.id, kind, foreign.stream_of(value), value.stream if kind == "numba" else None
     )
+
+
+def on_current_stream(work: Callable[[], None]) -> Callable[[], None]:
+    """Return `work` bound to this thread's device and stream."""
+    cuda = sys.modules["cupy"].cuda
+    origin = Origin(cuda.runtime.getDevice(), None, cuda.get_current_stream().ptr)
+
+    def bound() -> None:
+        with origin.working():
+            work()
+
+    return bound

@@ -2,10 +2,12 @@
 
 import functools
 import math
+from collections.abc import Callable
 from typing import TYPE_CHECKING, Any, TypeAlias
 
 import numpy as np
 
+from batchpca import memory
 from batchpca.arrays import Array, Items, Namespace, move, put
 from batchpca.status import invalid_input
 
@@ -14,6 +16,7 @@ if TYPE_CHECKING:
 
 _HUGE_PAGE = 2**21
 _FEW_ITEMS = 64
+_FEW_ENTRIES = 2**22
 
 Fields: TypeAlias = dict[str, tuple[tuple[int, ...], Any]]
 """The shape for one item, and the dtype, of each array."""
@@ -29,8 +32,8 @@ def allocate(xp: Namespace, shape: tuple[int, ...], dtype: np.dtype[Any]) -> Arr
     size = math.prod(shape) * dtype.itemsize
     if size < _HUGE_PAGE or xp is not np:
         return xp.empty(shape, dtype)
-    memory = np.empty(size + -size % _HUGE_PAGE + _HUGE_PAGE, np.uint8)
-    return np.ndarray(shape, dtype, memory, -memory.ctypes.data % _HUGE_PAGE)
+    pages = np.empty(size + -size % _HUGE_PAGE + _HUGE_PAGE, np.uint8)
+    return np.ndarray(shape, dtype, pages, -pages.ctypes.data % _HUGE_PAGE)
 
 
 def blank_invalid(window: Window) -> None:
@@ -45,9 +48,15 @@ def blank_invalid(window: Window) -> None:
 class Outputs:
     """Arrays with one leading axis over the items, and a `status` among them."""
 
-    def __init__(self, home: Namespace, count: int, fields: Fields) -> None:
+    def __init__(self, home: Namespace, count: int, fields: Fields, entries: int) -> None:
+        """`entries` is about the size of an item's largest array."""
         self._home = home
         self._fields = fields
+        if home is np and count * entries > _FEW_ENTRIES:
+            size = count * sum(
+                math.prod(shape) * dtype.itemsize for shape, dtype in fields.values()
+            )
+            memory.require(size, "The result", "keep fewer components, or solve the batch in parts")
         self.arrays = self._allocate(home, count)
         self.has_invalid = False
 
@@ -81,6 +90,8 @@ class Outputs:
         if not self._is_direct(items, engine.xp):
             engine.deliver({name: array for name, array in window.items() if array.size}, store)
 
-    def raise_if_invalid(self, shape: tuple[int, ...]) -> None:
+    def raise_if_invalid(
+        self, shape: tuple[int, ...], labels: Callable[[], Array] | None = None
+    ) -> None:
         if self.has_invalid:
-            raise invalid_input(self.arrays["status"], shape)
+            raise invalid_input(self.arrays["status"], shape, labels and labels())

@@ -8,6 +8,7 @@ from typing import TypeAlias
 
 import numpy as np
 
+from batchpca import progress
 from batchpca.arrays import Array, Items, move
 from batchpca.backends.protocol import Backend, Engine, Job
 from batchpca.numerics.tile import Which
@@ -19,9 +20,24 @@ a flag."""
 
 # Up to here, copying a device's flags is quicker than a launch that looks through them.
 _FEW_FLAGS = 2**16
+_SECONDS_WORTH_WATCHING = 0.2
+
+
+def run_job(backend: Backend, seconds: float, work: Callable[[], None]) -> None:
+    """Run `work`, which would take NumPy about `seconds`, so that Ctrl-C stops it promptly."""
+    if seconds < _SECONDS_WORTH_WATCHING:
+        work()
+    else:
+        progress.interruptibly(backend.carried(work))
 
 
 def run_passes(backend: Backend, jobs: Sequence[Job], outputs: Outputs, fill: Fill) -> None:
+    # Between tiles Python sees an interrupt by itself; a long item would keep it waiting.
+    seconds = max([job.seconds / max(1, job.part.n_items) for job in jobs], default=0.0)
+    run_job(backend, seconds, lambda: _run_passes(backend, jobs, outputs, fill))
+
+
+def _run_passes(backend: Backend, jobs: Sequence[Job], outputs: Outputs, fill: Fill) -> None:
     for job in jobs:
         _first_pass(job, backend.engine(job), outputs, fill)
     status = outputs.arrays["status"]

@@ -10,18 +10,25 @@ from batchpca.arrays import (
     Array,
     Stack,
     as_real_array,
+    is_dask,
     is_list_of,
+    is_sparse,
     move,
     namespace,
     per_item,
     spread,
 )
+from batchpca.backends import threads
 from batchpca.backends.dispatch import backend_of
 from batchpca.backends.protocol import Engine, Job
 from batchpca.batches.base import Batch, Part
+from batchpca.batches.sparse import as_csr
 from batchpca.batches.table_list import TableList
+from batchpca.extras import require
 from batchpca.numerics.model import Fit
 from batchpca.numerics.moments import difference, may_hide_digits, nearby_floats
+from batchpca.numerics.sparse import SparseTable, shifted
+from batchpca.numerics.tile import spans_of
 from batchpca.origin import Origin, origin_of
 from batchpca.outputs import allocate
 from batchpca.precision import choose_precision, natural_dtype
@@ -45,7 +52,7 @@ class Projection:
 
     def __init__(self, fit: Fit, operation: Operation, make_model: Callable[[Fit], Model]) -> None:
         self._fit, self._operation, self._make_model = fit, operation, make_model
-        self._k, self._p = fit.components.shape[-2:]
+        self.shape, (self._k, self._p) = fit.components.shape[:-2], fit.components.shape[-2:]
         self._name = "Z" if operation == Operation.ROWS else "X"
         self._is_number = operation in (Operation.ERRORS, Operation.LIKELIHOODS)
         self._columns = (
@@ -54,12 +61,21 @@ class Projection:
 
     def apply(self, data: Any, own: Origin) -> Any:
         """Apply the fit, which came from `own`, to `data`."""
+        if type(data) is not np.ndarray:
+            if is_sparse(data):
+                return self._apply_to_sparse(as_csr(data, self._name), own)
+            if is_dask(data):
+                return require("batchpca.distributed", "dask").project(self, data)
+            data = data.as_batch() if hasattr(type(data), "as_batch") else data
         if isinstance(data, Batch) and (not data.has_rows or self._operation == Operation.ROWS):
             wanted = "scores" if data.has_rows else "rows"
             raise TypeError(f"{self._name} must hold {wanted}, and {data!r} has none.")
         tables = data if isinstance(data, Batch) else None
         if is_list_of(data, 2):
             tables = TableList(data, self._name)
+        if tables:
+            # This refuses a batch that keeps no rows.
+            tables.row_parts()
         sample = tables.sample if tables else as_real_array(data, self._name)
         self._check_columns(sample)
         components, input_dtype = self._fit.components, tables.dtype if tables else sample.dtype
@@ -86,11 +102,39 @@ class Projection:
                 return list(map(origin.export, result))
             return origin.export(result[()])
 
+    def _apply_to_sparse(self, matrix: Any, own: Origin) -> Array:
+        self._check_columns(matrix)
+        xp, (n, p), fit = namespace(matrix.data), matrix.shape, self._fit
+        with origin_of(None, matrix.data).working():
+            if self._operation != Operation.SCORES or fit.components.ndim > 2 or not n:
+                spans = spans_of(n, max(1, _LONG_TABLE * 16 // p)) or [slice(0, 0)]
+                parts = [self.apply(matrix[span].toarray(), own) for span in spans]
+                return xp.concatenate(parts, axis=-1 if self._is_number else -2)
+            with np.errstate(all="ignore"):
+                model = self._make_model(Fit._make([move(array[None], xp) for array in fit]))
+                columns = (model.components / model.scale[:, None] * model.weights[:, :, None])[
+                    0
+                ].T.copy()
+            table = SparseTable(matrix)
+            shift = table.usual_row()
+            centre = (model.mean - shift) @ columns
+            out = allocate(
+                xp, (n, self._k), np.promote_types(natural_dtype(matrix.dtype), fit.explained.dtype)
+            )
+
+            def work(span: slice) -> None:
+                for rows in spans[span]:
+                    out[rows] = shifted(table.chunk(rows), shift) @ columns - centre
+
+            spans = table.spans()
+            threads.for_each_span(work, len(spans), 1, threads.get_num_threads() if xp is np else 1)
+            return out
+
     def _check_columns(self, rows: Array) -> None:
         expected, unit = (
             (self._k, "components") if self._operation == Operation.ROWS else (self._p, "features")
         )
-        if not rows.ndim or rows.shape[-1] != expected:
+        if not len(rows.shape) or rows.shape[-1] != expected:
             raise ValueError(
                 f"{self._name} has shape {rows.shape}; its last axis must have length {expected}, "
                 f"the number of {unit}."

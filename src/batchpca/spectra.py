@@ -115,7 +115,7 @@ class Spectra:
             wanted = (*wanted, "noise")
         fields: Fields = {"measure": ((int(measure is not None),), dtype)}
         fields |= summary.metric_fields(wanted, selection, width, dtype)
-        outputs = Outputs(namespace(self.sample), math.prod(self.shape), fields)
+        outputs = Outputs(namespace(self.sample), math.prod(self.shape), fields, width + 1)
         jobs = [
             Job("spectra", part, self.dtype, self.precision, part.item_shape[0], width)
             for part in self._parts

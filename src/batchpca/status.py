@@ -34,8 +34,8 @@ _CAUSES = {
     Status.NOT_FINITE: "it holds NaN or infinity",
     Status.NO_VARIANCE: "it has no variance (its largest eigenvalue is zero)",
     Status.TOO_FEW_ROWS: (
-        "it has too few rows (counted by their weights it needs more than ddof; and two to be "
-        'centred, one for each component, and for "mle" one for each feature)'
+        "it has too few rows (it needs two, and one for each component; their number or the sum "
+        'of their weights must exceed ddof, and for "mle" reach the number of features)'
     ),
     Status.NEGATIVE_EIGENVALUE: "it has a negative eigenvalue, beyond round-off",
     Status.ASYMMETRIC: "its covariance matrix is not symmetric",
@@ -69,24 +69,32 @@ class InvalidInputError(ValueError):
         Its cause.
     count : int
         The number of invalid items.
+    where : str
+        The item's `index`, or in a table that comes in chunks the first bad entry; else empty.
     """
 
-    def __init__(self, item: tuple[int, ...], status: Status, count: int, size: int) -> None:
-        super().__init__(item, status, count, size)
+    def __init__(
+        self, item: tuple[int, ...], status: Status, count: int, size: int, where: str = ""
+    ) -> None:
+        super().__init__(item, status, count, size, where)
+        self.where = where
         self.item, self.status, self.count, self._size = item, status, count, size
 
     @property
     def description(self) -> str:
         """The first invalid item, its cause and the count."""
+        where = f" ({self.where})" if self.where else ""
         if not self.item:
-            return f"The input is invalid: {self.status.cause}"
+            return f"The input is invalid: {self.status.cause}{where}"
         name = self.item[0] if len(self.item) == 1 else self.item
         verb = "is" if self.count == 1 else "are"
         tally = f"{self.count} of {self._size} items {verb} invalid"
-        return f"Invalid item {name}: {self.status.cause}. {tally}"
+        return f"Invalid item {name}{where}: {self.status.cause}. {tally}"
 
     def __str__(self) -> str:
         remedy = '; on_invalid="nan" gives NaN for those and solves the rest' if self.item else ""
+        if self.status == Status.NOT_FINITE:
+            remedy += '; nan_policy="omit" leaves out a table\'s rows with NaN'
         return f"{self.description}{remedy}."
 
 
@@ -95,9 +103,10 @@ def mark(status: Array, condition: Any, cause: Status) -> None:
     put(status, int(cause), condition & (status == 0))
 
 
-def invalid_input(status: Array, shape: tuple[int, ...]) -> InvalidInputError:
+def invalid_input(status: Array, shape: tuple[int, ...], labels: Array = None) -> InvalidInputError:
     """Return the error for statuses of which at least one is not OK."""
     codes = move(status, np)
     bad = np.flatnonzero(codes)
     item = tuple(map(int, np.unravel_index(bad[0], shape)))
-    return InvalidInputError(item, Status(codes[bad[0]]), len(bad), len(codes))
+    where = "" if labels is None else f"index {str(labels[item[0]])!r}"
+    return InvalidInputError(item, Status(codes[bad[0]]), len(bad), len(codes), where)

@@ -53,6 +53,7 @@ def run_selected(
     shape: tuple[int, ...],
     item_bytes: int,
     raises: bool,
+    labels: Callable[[], Array] | None = None,
 ) -> Outputs:
     """Call `run(selection, in_full)`, and add `n_components` to the arrays that it returns.
 
@@ -63,7 +64,7 @@ def run_selected(
     if selection.is_open and count > 1 and count * item_bytes > _ONE_PASS_BYTES:
         first = run(selection, False)
         if raises:
-            first.raise_if_invalid(shape)
+            first.raise_if_invalid(shape, labels)
         selection = Selection(move(first.arrays["found"][:, 0], np))
         outputs = run(selection, True)
         if first.has_invalid:
@@ -73,7 +74,7 @@ def run_selected(
     else:
         outputs = run(selection, True)
     if raises:
-        outputs.raise_if_invalid(shape)
+        outputs.raise_if_invalid(shape, labels)
     arrays = outputs.arrays
     xp = namespace(arrays["status"])
     if selection.is_open:

@@ -25,6 +25,10 @@ def check_weights(value: Any, name: str, like: Array, *shapes: tuple[int, ...]) 
             f"{name}[{', '.join(map(str, place))}] is {numbers[place]}; weights count rows, "
             "so they must be finite and not negative."
         )
+    if weights.size and (most := float(weights.max())) and not 1e-30 <= most <= 1e100:
+        raise ValueError(
+            f"The largest of {name} is {most:.3g}; scale them to between 1e-30 and 1e100."
+        )
     return weights
 
 

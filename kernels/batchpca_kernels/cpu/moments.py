@@ -1,5 +1,6 @@
 """Packed scatter matrices, laid out `[group][element][lane]`, from tables or from matrices."""
 
+import functools
 import math
 from typing import NamedTuple
 
@@ -64,6 +65,7 @@ def _scatter(
     counts: Input,
     weights_in: Input,
     center: bool,
+    is_relative: bool,
     block_rows: int,
     packed: Array,
     mean_out: Output,
@@ -124,7 +126,8 @@ def _scatter(
         ordinary = n_rows > 0.0
         for j in range(p):
             ordinary &= is_safe(matrix[row_start(j) + j], peaks[j])
-            mean[j] += reference[j]
+            if not is_relative:
+                mean[j] += reference[j]
         flag_unless(ordinary, suspect, first)
         write_run(mean, mean_out.shape[1], group_at(mean_out, first), 0)
 
@@ -173,10 +176,12 @@ def scatter(
     mean: Array,
     suspect: Array,
     scratch: Scratch,
+    is_relative: bool = False,
 ) -> None:
     """Fill `packed` with the scatter of the first `counts` rows, and `mean` if it has columns.
 
     The rows after those repeat the first row, and have no weight. With `picks`, there is one table.
+    A mean that `is_relative` counts from the first row.
     """
     n, p = picks.length if picks else tables.shape[1], tables.shape[2]
     rows = _even_blocks(n, max(32, 256 // p))
@@ -186,8 +191,37 @@ def scatter(
     offsets = np.empty(NARROW * rows if picks else 0, np.int64)
     buffers = scratch.take("scatter", sizes)
     _scatter(
-        tables, n, *listed, offsets, counts, weights, center, rows, packed, mean, suspect, buffers
+        tables,
+        n,
+        *listed,
+        offsets,
+        counts,
+        weights,
+        center,
+        is_relative,
+        rows,
+        packed,
+        mean,
+        suspect,
+        buffers,
     )
+
+
+def segment_scatter(segments: Array, center: bool) -> tuple[Array, Array]:
+    """Return the means of NARROW tables less their first rows, and the sum of their scatters."""
+    _, n, p = segments.shape
+    scratch, means = Scratch(), np.empty((NARROW, p))
+    (packed,) = scratch.take("packed", (NARROW * row_start(p),))
+    flags = np.zeros(NARROW, np.int8)
+    scatter(segments, None, np.full(1, float(n)), None, center, packed, means, flags, scratch, True)
+    return means, (packed.reshape(-1, NARROW) @ np.ones(NARROW)).take(_packed_places(p))
+
+
+@functools.lru_cache(maxsize=4)
+def _packed_places(p: int) -> Array:
+    places, (i, j) = np.empty((p, p), np.intp), np.tril_indices(p)
+    places[i, j] = places[j, i] = np.arange(len(i))
+    return places
 
 
 def pack(

@@ -1,12 +1,13 @@
 """The CPU back end: the choice between NumPy and the lane kernels."""
 
 import os
-from collections.abc import Hashable, Sequence
+from collections.abc import Callable, Hashable, Sequence
 
 from batchpca.arguments import check_choice
 from batchpca.backends import threads
 from batchpca.backends.lapack import BLAS_SPEED_UP, NumpyEngine, tiling
 from batchpca.backends.protocol import Engine, Job
+from batchpca.origin import on_current_stream
 from batchpca.precision import FLOAT32
 
 _SECONDS_WORTH_THREADS = 1e-3
@@ -17,6 +18,7 @@ _ORDER_OF_A_TIE = 900
 _MOST_LANE_LEAD = 10
 _MOST_LANE_SCORES = 16
 _MOST_LANES = 32
+_LONG_TABLE = 2**18
 
 _loaded: set[Hashable] = set()
 """The variants of job whose kernels this process has run."""
@@ -90,9 +92,10 @@ def expected_seconds(job: Job) -> float:
 class CpuBackend:
     name = "cpu"
 
-    def __init__(self, jobs: Sequence[Job], may_use_threads: bool) -> None:
+    def __init__(self, jobs: Sequence[Job], from_host: bool) -> None:
         self._seconds = sum([job.seconds for job in jobs])
-        many = may_use_threads and self._seconds > _SECONDS_WORTH_THREADS
+        self._from_host = from_host
+        many = from_host and self._seconds > _SECONDS_WORTH_THREADS
         self._cores = threads.get_num_threads() if many else 1
 
     def engine(self, job: Job) -> Engine:
@@ -100,9 +103,11 @@ class CpuBackend:
             from batchpca.backends.lanes import LaneEngine
 
             return LaneEngine(job, workers, lambda: _loaded.add(_variant(job)))
-        return NumpyEngine(
-            job, self._cores, job.part.merges > 0 and is_worth_compiling(job.seconds)
-        )
+        is_long = job.part.merges or job.part.is_sparse or job.size >= _LONG_TABLE
+        return NumpyEngine(job, self._cores, bool(is_long) and is_worth_compiling(self._seconds))
+
+    def carried(self, work: Callable[[], None]) -> Callable[[], None]:
+        return work if self._from_host else on_current_stream(work)
 
     def _lane_workers(self, job: Job) -> int:
         """Return how many threads should run the lane kernels, or 0 for NumPy.
@@ -114,6 +119,7 @@ class CpuBackend:
             job.part.n_items < (1 if policy == "always" else _FEWEST_LANE_ITEMS)
             or policy == "never"
             or not job.order
+            or job.part.is_sparse
         ):
             return 0
         workers = min(self._cores, threads.SCRATCH_BYTES // _lane_scratch_bytes(job))

@@ -2,15 +2,15 @@
 
 import math
 from collections.abc import Callable
-from typing import Any
 
 import numpy as np
 
-from batchpca.arrays import Array, Namespace
+from batchpca.arrays import Array, Namespace, move
 from batchpca.backends import threads
+from batchpca.backends.host_linalg import Lapack
 from batchpca.backends.protocol import Job
 from batchpca.numerics import reduction, running
-from batchpca.numerics.eigen import LinearAlgebra
+from batchpca.numerics.linalg import LinearAlgebra
 from batchpca.numerics.model import project
 from batchpca.numerics.solving import Eigenpairs, solve_ordinary
 from batchpca.numerics.tile import FEWEST_BLOCK_ROWS, Options, Tile
@@ -24,38 +24,6 @@ _SECONDS_PER_THREAD = 1e-3
 BLAS_SPEED_UP = 4
 # NumPy keeps the GIL during a LAPACK call whose result has no more entries than this.
 _GIL_HELD_ENTRIES = 500
-
-
-def _each_or_nan(function: Callable[[Array], Any], matrices: Array) -> Any:
-    """Apply a LAPACK routine, which fails for a whole stack when one matrix does not converge."""
-    try:
-        return function(matrices)
-    except np.linalg.LinAlgError:
-        results = function(np.zeros_like(matrices))
-        for i, matrix in enumerate(matrices):
-            try:
-                parts = function(matrix)
-            except np.linalg.LinAlgError:
-                parts = [np.nan] * len(results)
-            for result, part in zip(results, parts, strict=True):
-                result[i] = part
-        return results
-
-
-class Lapack:
-    def eigh(self, matrices: Array, width: int) -> tuple[Array, Array]:
-        if not width:
-            (values,) = _each_or_nan(lambda stack: (np.linalg.eigvalsh(stack),), matrices)
-            return values[:, ::-1], None
-        values, columns = _each_or_nan(np.linalg.eigh, matrices)
-        return values[:, ::-1], columns[:, :, : -width - 1 : -1].swapaxes(1, 2)
-
-    def svd(self, matrices: Array) -> tuple[Array, Array]:
-        _, values, rows = _each_or_nan(lambda stack: np.linalg.svd(stack, False), matrices)
-        return values, rows
-
-    def orthonormalise(self, rows: Array) -> Array:
-        return np.linalg.qr(rows.swapaxes(1, 2))[0].swapaxes(1, 2)
 
 
 def tiling(job: Job, cores: int) -> tuple[int, int]:
@@ -87,15 +55,22 @@ class HostEngine:
     def deliver(self, arrays: dict[str, Array], store: Callable[[dict[str, Array]], None]) -> None:
         store(arrays)
 
+    def place(self, tables: Array) -> Array:
+        return move(tables, np)
+
 
 class NumpyEngine(HostEngine):
     """BLAS and LAPACK, threaded over the batch."""
 
-    def __init__(self, job: Job, cores: int, compiles_scan: bool) -> None:
-        self._job, self._cores, self._compiles_scan = job, cores, compiles_scan
+    def __init__(self, job: Job, cores: int, compiles: bool) -> None:
+        """With `compiles`, kernels may still find the moments."""
+        self._job, self._compiles = job, compiles
+        self._step, self._workers = tiling(job, cores) if job.part.n_items > 1 else (1, 1)
+        if compiles or cores > 1:
+            self.linalg = Lapack(cores if self._workers == 1 else 1, compiles)
 
     def scan(self, job: Scan, heads: Stretch, tails: Stretch, seeds: Partials) -> Partials:
-        if not self._compiles_scan:
+        if not self._compiles:
             return running.scan(job, heads, tails, seeds)
         from batchpca_kernels.cpu.compiler import Scratch
         from batchpca_kernels.cpu.running import scan
@@ -103,8 +78,7 @@ class NumpyEngine(HostEngine):
         return scan(job, heads, tails, seeds, Scratch())
 
     def for_each_tile(self, work: Callable[[slice], None]) -> None:
-        count = self._job.part.n_items
-        step, workers = tiling(self._job, self._cores) if count > 1 else (1, 1)
+        count, step, workers = self._job.part.n_items, self._step, self._workers
         if workers > 1:
             with threads.single_threaded_blas:
                 threads.for_each_span(work, count, step, workers)
@@ -112,7 +86,8 @@ class NumpyEngine(HostEngine):
             threads.for_each_span(work, count, step)
 
     def solve(self, tile: Tile, options: Options, out: Eigenpairs, suspect: Array) -> None:
-        solve_ordinary(tile, options, self._job.precision, self.linalg, out, suspect)
+        job = self._job
+        solve_ordinary(tile, options, job.precision, self.linalg, out, suspect, job.may_truncate)
 
     def reduce(
         self, spectra: Array, cut: Cut, bounds: Bounds | None, out: Metrics, suspect: Array

@@ -8,7 +8,7 @@ import numpy as np
 
 from batchpca.arrays import Array, Namespace
 from batchpca.batches.base import Part
-from batchpca.numerics.eigen import LinearAlgebra
+from batchpca.numerics.linalg import LinearAlgebra
 from batchpca.numerics.solving import Eigenpairs
 from batchpca.numerics.tile import Options, Tile
 from batchpca.precision import FLOAT32, FLOAT64, Precision
@@ -44,12 +44,17 @@ class Job:
         """The size of the eigenproblem, or the length of a spectrum."""
         if self.is_decomposition:
             each = (3e-7 + 2.2e-8 * order**2 + 2e-11 * order**3) * (2 if width else 1)
-            each += size * (4e-9 + 1.5e-11 * order)
+            read = part.input_entries * 10 if part.is_sparse else size
+            each += read * (4e-9 + 1.5e-11 * order)
             each += part.merges * (5e-7 + 1e-8 * n_features**2)
         else:
             each = 1e-7 + 4e-9 * size
         self.seconds = part.n_items * each
         """A rough time for the job in NumPy on one core."""
+
+    @property
+    def may_truncate(self) -> bool:
+        return 0 < self.reported == self.width < self.n_features
 
     @property
     def copied_entries(self) -> int:
@@ -81,6 +86,9 @@ class Engine(Protocol):
     def deliver(self, arrays: dict[str, Array], store: Callable[[dict[str, Array]], None]) -> None:
         """Have `store` called on these results of a tile, or on copies on the host."""
 
+    def place(self, tables: Array) -> Array:
+        """Return a tile's data where this engine computes, or ready to come there in blocks."""
+
     def scan(self, job: Scan, heads: Stretch, tails: Stretch, seeds: Partials) -> Partials:
         """Return the moments of some windows, which last until this thread's next tile."""
 
@@ -103,3 +111,6 @@ class Backend(Protocol):
     name: str
 
     def engine(self, job: Job) -> Engine: ...
+
+    def carried(self, work: Callable[[], None]) -> Callable[[], None]:
+        """Return `work` in a form that another thread can run in this one's place."""

@@ -1,17 +1,20 @@
 """Spreading tiles over the cores."""
 
 import contextlib
+import contextvars
 import functools
 import importlib.util
 import os
 import threading
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from itertools import chain, pairwise
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
+from batchpca import progress
 from batchpca.arguments import check_count
+from batchpca.numerics.linalg import Sum, reported
 
 if TYPE_CHECKING:
     from concurrent.futures import ThreadPoolExecutor
@@ -21,6 +24,7 @@ SCRATCH_BYTES = 192 * 2**20
 
 _MOST_WORKERS = 1024
 _chosen: int | None = None
+_is_in_task = contextvars.ContextVar("is_in_task", default=False)
 
 
 def set_num_threads(count: int | None) -> None:
@@ -39,6 +43,8 @@ def get_num_threads() -> int:
 
 
 def threads_and_reason() -> tuple[int, str]:
+    if _is_in_task.get():
+        return 1, "a task of Dask"
     if _chosen is not None:
         return _chosen, "set_num_threads"
     if text := os.environ.get("BATCHPCA_NUM_THREADS"):
@@ -61,8 +67,40 @@ def _pool() -> "ThreadPoolExecutor":
 def for_each_span(work: Callable[[slice], None], count: int, step: int, workers: int = 1) -> None:
     """Call `work` on each span of `step` items, from this thread and `workers - 1` others."""
     starts = range(0, count, step)
-    workers = min(workers, len(starts))
+    if len(starts) == 1:
+        progress.check()
+        _drain(work, starts, count, step, [])
+        return
+    with progress.loop(len(starts)) as advance:
+
+        def step_by_step(span: slice) -> None:
+            work(span)
+            advance(1)
+
+        _spread(step_by_step, starts, count, min(workers, len(starts)))
+
+
+def fold(
+    work: Callable[[slice], Sum],
+    add: Callable[[Sum, Sum], Sum],
+    spans: Sequence[slice],
+    workers: int,
+) -> Sum:
+    """Add up what `work` gives for each span. The order depends on nothing but `workers`."""
+    sums: list[Any] = [None] * workers
+    with progress.loop(len(spans)) as advance:
+
+        def add_up(own: slice) -> None:
+            stretch = spans[len(spans) * own.start // workers : len(spans) * own.stop // workers]
+            sums[own.start] = functools.reduce(add, (reported(work(s), advance) for s in stretch))
+
+        _spread(add_up, range(workers), workers, workers)
+    return functools.reduce(add, sums)  # type: ignore[no-any-return]
+
+
+def _spread(work: Callable[[slice], None], starts: range, count: int, workers: int) -> None:
     errors: list[BaseException] = []
+    step = starts.step
     if workers <= 1:
         _drain(work, starts, count, step, errors)
         return
@@ -80,7 +118,7 @@ def for_each_span(work: Callable[[slice], None], count: int, step: int, workers:
     # A pool takes no work once the interpreter is exiting; this thread then does it all.
     with contextlib.suppress(RuntimeError):
         for worker in range(1, workers):
-            helpers.append(_pool().submit(drain, worker))
+            helpers.append(_pool().submit(contextvars.copy_context().run, drain, worker))
     drain(0)
     for helper in helpers:
         if not helper.cancel():
@@ -135,6 +173,18 @@ class _BlasLimit:
 
 
 single_threaded_blas = _BlasLimit()
+
+
+@contextlib.contextmanager
+def as_one_task() -> Iterator[None]:
+    """Use only this thread, because a scheduler has other tasks for the other cores."""
+    token = _is_in_task.set(True)
+    try:
+        with single_threaded_blas if can_limit_blas() else contextlib.nullcontext():
+            yield
+    finally:
+        _is_in_task.reset(token)
+
 
 if hasattr(os, "register_at_fork"):
     # A child has none of its parent's threads.

@@ -2,8 +2,11 @@
 
 from typing import Any
 
-from batchpca.arrays import is_list_of
+import numpy as np
+
+from batchpca.arrays import is_list_of, is_sparse
 from batchpca.batches.base import Batch
+from batchpca.batches.sparse import Sparse
 from batchpca.batches.stack import TableStack
 from batchpca.batches.table_list import TableList
 
@@ -11,6 +14,11 @@ from batchpca.batches.table_list import TableList
 def as_batch(data: Any) -> Batch:
     if isinstance(data, Batch):
         return data
+    if type(data) is not np.ndarray:
+        if hasattr(type(data), "as_batch"):
+            return data.as_batch()  # type: ignore[no-any-return]
+        if is_sparse(data):
+            return Sparse(data)
     if is_list_of(data, 2):
         tables = TableList(data)
         if not tables.n_features:

@@ -22,6 +22,7 @@ class Part:
 
     has_rows = True
     """False where a tile holds covariance matrices."""
+    is_sparse = False
     is_gathered = False
     """Whether a kernel may need a copy of a tile's rows or weights, even if `is_view`."""
     shared_bytes = 0
@@ -83,7 +84,9 @@ class Part:
         """Return some items, on the engine's device."""
         xp = engine.xp
         weights = move(self.weigh(which), xp) if self.weigh else None
-        return Tile(move(self.read(which), xp), counts, divisors, ranks, self.is_padded, weights)
+        return Tile(
+            engine.place(self.read(which)), counts, divisors, ranks, self.is_padded, weights
+        )
 
     def finish(self, window: "Window") -> None:
         """Amend a tile's solution."""

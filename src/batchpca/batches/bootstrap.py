@@ -42,7 +42,9 @@ class Bootstrap(OneTable):
 
     def indices(self, resample: int) -> Array:
         """Return the numbers of the rows in one resample."""
-        place = range(self.shape[0])[resample]
+        if not -self.shape[0] <= resample < self.shape[0]:
+            raise IndexError(f"There is no resample {resample} among {self.shape[0]}.")
+        place = resample % self.shape[0]
         return self.rows_at(slice(place, place + 1), slice(0, len(self.table)), np)[0]
 
 

@@ -63,13 +63,14 @@ class OneTable(Batch):
     def row_parts(self) -> Iterator[Part]:
         return self._selected_parts()
 
-    def _selected_parts(self) -> Iterator["SelectedPart"]:
+    def _selected_parts(self, make: Any = None) -> Iterator["SelectedPart"]:
+        make = make or SelectedPart
         tables: dict[Namespace, tuple[Array, Array]] = {}
         if not self.is_ragged:
-            yield SelectedPart(self, None, tables)
+            yield make(self, None, tables)
         elif len(self.lengths):
             for places in similar_lengths(self.lengths, self.n_features):
-                yield SelectedPart(self, places, tables)
+                yield make(self, places, tables)
 
     def _set_weights(self, weights: Any, omit_nan: bool) -> bool:
         if weights is not None:

@@ -85,6 +85,8 @@ class ScannedPart(Part):
             rows, low = rounded, difference(rows, rounded)
         weights = xp.empty(0) if batch.weights is None else move(batch.weights[start:stop], xp)
         rows = rows.astype(natural_dtype(rows.dtype), copy=False)
+        if weights.size:
+            weights = xp.maximum(weights.astype(np.float64), partials.LIGHTEST) * (weights > 0)
         return Stretch(rows, low, weights.astype(np.float64, copy=False), start)
 
     def prepare(self, engine: "Engine") -> None:
@@ -168,10 +170,14 @@ class ScannedPart(Part):
         mark(status, move(broken, xp), Status.NOT_FINITE)
         mark(status, divisors <= 0, Status.TOO_FEW_ROWS)
         mark(status, ~xp.isfinite(matrices).all(axis=(1, 2)), Status.OUT_OF_RANGE)
-        if self._options.standardize:
+        variances = matrices.diagonal(0, 1, 2)
+        if self._options.standardize and scan.decay < 1:
             # What is left of a column that has been constant for a thousand half-lives.
-            vanished = matrices.diagonal(0, 1, 2) < SAFE_SMALLEST
+            vanished = variances < SAFE_SMALLEST
             put(matrices, 0, vanished[:, :, None] | vanished[:, None, :])
+        elif self._options.standardize:
+            lost = (variances > 0) & (variances < np.finfo(float).tiny)
+            mark(status, lost.any(axis=1), Status.OUT_OF_RANGE)
 
     @functools.cached_property
     def _broken_rows(self) -> Array:

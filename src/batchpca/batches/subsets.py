@@ -1,5 +1,6 @@
 """A PCA for each list of row numbers."""
 
+from collections.abc import ValuesView
 from typing import Any
 
 import numpy as np
@@ -98,4 +99,6 @@ def subsets(X: Any, indices: Any) -> Batch:
     if getattr(indices, "dtype", None) == np.dtype(object) and indices.ndim == 1:
         # This is what SciPy's and scikit-learn's radius queries return.
         indices = list(indices)
+    elif isinstance(indices, ValuesView | list | tuple):
+        indices = [np.asarray(rows) if isinstance(rows, range) else rows for rows in indices]
     return (ListedSubsets if is_list_of(indices, 1) else Subsets)(X, indices)

@@ -1,22 +1,30 @@
 """A PCA for each window of a table: rolling, expanding or exponentially weighted."""
 
+import functools
 import math
 import numbers
 from collections.abc import Callable, Iterator
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
 from batchpca.arguments import check_count
 from batchpca.arrays import Array, Items, Namespace, Stack, move, sliding_view
 from batchpca.batches.base import Batch, Part
-from batchpca.batches.one_table import OneTable, numbered
+from batchpca.batches.one_table import OneTable, SelectedPart, numbered
 from batchpca.batches.scanning import ScannedPart
 from batchpca.batches.stack import stack_part
-from batchpca.numerics.tile import Options
+from batchpca.numerics import partials
+from batchpca.numerics.tile import Options, Tile, Which, spans_of
+from batchpca.status import Status, mark
+
+if TYPE_CHECKING:
+    from batchpca.backends.protocol import Engine
+    from batchpca.outputs import Window
 
 # Up to this many steps, a window is solved afresh more quickly than it is merged.
 _LONGEST_FRESH = 16
+_SUMMED_ROWS = 2**18
 
 
 def _check_length(value: Any, name: str, n: int) -> int:
@@ -56,14 +64,41 @@ class Rolling(OneTable):
         yield stack_part(Stack(sliding_view(self.table, self._window, self._step), 2), weights)
 
     def _sum_weights(self, term: Callable[[Array], Array]) -> Array:
-        # Each window is the end of one block of rows and the start of the next.
-        values, window = move(term(self.weights), np), self._window
-        blocks = np.zeros((len(values) // window + 1, window))
-        blocks.reshape(-1)[: len(values)] = values
-        starts = np.arange(self.shape[0]) * self._step
-        sums = blocks[:, ::-1].cumsum(axis=1)[:, ::-1][np.divmod(starts, window)]
-        later = blocks.cumsum(axis=1, out=blocks).reshape(-1)[starts + window - 1]
-        return sums + later * (starts % window > 0)
+        window, step, sums = self._window, self._step, np.empty(self.shape)
+        for items in spans_of(len(sums), max(window, _SUMMED_ROWS) // step + 1):
+            rows = slice(items.start * step, (items.stop - 1) * step + window)
+            values = move(term(self.weights[rows]), np)
+            # Each window is the end of one block of rows and the start of the next.
+            blocks = np.zeros((len(values) // window + 1, window))
+            blocks.reshape(-1)[: len(values)] = values
+            starts = np.arange(items.stop - items.start) * step
+            sums[items] = blocks[:, ::-1].cumsum(axis=1)[:, ::-1][np.divmod(starts, window)]
+            later = blocks.cumsum(axis=1, out=blocks).reshape(-1)[starts + window - 1]
+            sums[items] += later * (starts % window > 0)
+        return sums
+
+
+class _DecayedPart(SelectedPart):
+    def __init__(self, decay: float, ddof: int, *arguments: Any) -> None:
+        super().__init__(*arguments)
+        self._decay, self._ddof = decay, ddof
+
+    def tile(
+        self,
+        which: Which,
+        engine: "Engine",
+        counts: Array,
+        divisors: Array,
+        ranks: Array,
+        window: "Window",
+    ) -> Tile:
+        tile, xp, n = self.selected(which, engine.xp, counts), engine.xp, self.item_shape[0]
+        if not tile.is_weighted:
+            tile = tile._replace(weights=xp.ones(tile.data.shape[:2]))
+        _, pairs, _, shares = partials.weigh(tile.row_weights(slice(0, n)), self._decay)
+        divisors = (1 - self._ddof) + self._ddof * pairs
+        mark(window["status"], divisors <= 0, Status.TOO_FEW_ROWS)
+        return tile._replace(weights=shares, divisors=divisors, ranks=ranks)
 
 
 class Expanding(OneTable):
@@ -84,7 +119,12 @@ class Expanding(OneTable):
         return places * (places <= numbered(items, xp)[:, None] + self._first)
 
     def parts(self, options: Options) -> Iterator[Part]:
-        yield ScannedPart(self, options, skipped=self._first, decay=self._decay)
+        if len(self.table) >= self.n_features:
+            return iter([ScannedPart(self, options, skipped=self._first, decay=self._decay)])
+        # Every item is wide, and far cheaper through its Gram matrix.
+        if self._decay == 1:
+            return self.row_parts()
+        return self._selected_parts(functools.partial(_DecayedPart, self._decay, options.ddof))
 
     def _sum_weights(self, term: Callable[[Array], Array]) -> Array:
         return move(term(self.weights), np).cumsum(dtype=np.float64)[self._first :]

@@ -1,11 +1,15 @@
 """Eigenpairs of a tile, through the linear algebra that a back end offers."""
 
-from typing import Any, NamedTuple, Protocol
+from typing import Any, NamedTuple
 
 import numpy as np
 
-from batchpca.arrays import Array, dots, namespace, perhaps, put
-from batchpca.numerics.moments import centred_block, products, table_scatter
+from batchpca import memory
+from batchpca.arrays import Array, namespace, perhaps, put
+from batchpca.numerics import truncated
+from batchpca.numerics.linalg import LinearAlgebra
+from batchpca.numerics.sparse import tables_of
+from batchpca.numerics.tables import Tables, scales_of
 from batchpca.numerics.tile import Options, Tile
 from batchpca.precision import FLOAT32, FLOAT64, natural_dtype
 from batchpca_kernels.limits import GRADED_SPREAD, RESOLVED_SHARE, SAFE_SMALLEST
@@ -14,19 +18,12 @@ from batchpca_kernels.limits import GRADED_SPREAD, RESOLVED_SHARE, SAFE_SMALLEST
 _FACTOR_TOLERANCE = {FLOAT64: 5e-13, FLOAT32: 1e-6}
 # Halfway, in digits, through the 1e10 that deviations may span.
 _SMALL_SINGULAR_VALUE = 1e-5
-
-
-class LinearAlgebra(Protocol):
-    """Decompositions of stacks of finite float64 matrices. An item that fails is NaN."""
-
-    def eigh(self, matrices: Array, width: int) -> tuple[Array, Array]:
-        """Return descending eigenvalues, and up to `width` eigenvectors in rows."""
-
-    def svd(self, matrices: Array) -> tuple[Array, Array]:
-        """Return descending singular values, and as many right singular vectors in rows."""
-
-    def orthonormalise(self, rows: Array) -> Array:
-        """Return the Q of a QR factorisation of rows whose lengths are at most about 1."""
+# Within what any dtype allows for a negative eigenvalue.
+_DEFINITE_SLACK = 1e-6
+_NEEDS_LESS = (
+    "ask pca for a small integer n_components, without keep_spectrum, which needs far less"
+)
+_NOT_TRUNCATED = "a few components alone could not be found accurately; try fewer, or standardize"
 
 
 class Solution(NamedTuple):
@@ -59,84 +56,122 @@ def unresolved(values: Array, variances: Array, ranks: Array) -> Array:
 
 
 def solve(
-    tile: Tile, options: Options, width: int, linalg: LinearAlgebra, refine: bool
+    tile: Tile,
+    options: Options,
+    width: int,
+    linalg: LinearAlgebra,
+    refine: bool,
+    truncate: bool = False,
 ) -> Solution:
     """Solve each item. One that is not finite gets eigenvalues of zero.
 
-    Without `refine`, this never waits for a device, and leaves the `unresolved` items inexact.
+    Without `refine` and `truncate`, this never waits for a device, and leaves the `unresolved`
+    items inexact. With `truncate`, the values after the first `width` may all be their mean.
     """
-    xp, divisors, is_wide = tile.xp, tile.divisors, tile.is_wide
-    reference = tile.reference() if options.center and tile.counts is not None else None
-    if is_wide:
-        table, mean, _ = centred_block(tile, reference, slice(0, tile.data.shape[1]))
-        table /= xp.sqrt(divisors)[:, None, None]
-        columns = table.swapaxes(1, 2)
-        variances = dots(columns, columns).astype(np.float64, copy=False)
-        if options.standardize:
-            table /= _scales(variances)[:, None, :]
-        matrices = products(columns)
+    xp, (count, n, p) = tile.xp, tile.data.shape
+    order, is_wide = min(n, p), tile.is_wide
+    truncate = truncate and count == 1 and truncated.is_worthwhile(order, width)
+    tables = None if tile.counts is None else tables_of(tile, options, linalg)
+    if truncate and tables and (found := truncated.from_rows(tables, width, is_graded)):
+        return Solution(*found, tables.mean, tables.variances)
+    if xp is np:
+        size = truncated.MATRIX_COPIES * 8 * order**2
+        memory.require(
+            size,
+            f"A full solve of order {order:,}",
+            _NEEDS_LESS if not truncate else _NOT_TRUNCATED,
+        )
+
+    if tables:
+        matrices = tables.grams() if is_wide else tables.covariances()
+        mean, variances = tables.mean, tables.variances
     else:
-        if tile.counts is None:
-            halves = xp.multiply(tile.data, 0.5, dtype=np.float64)
-            mean, matrices = None, halves + halves.swapaxes(1, 2)
-        else:
-            mean, matrices = table_scatter(tile, reference)
-        matrices /= divisors[:, None, None]
-        variances = matrices.diagonal(0, 1, 2)
-        if options.standardize:
-            matrices = _correlations(matrices, variances)
+        matrices = xp.multiply(tile.data, 0.5, dtype=np.float64)
+        matrices = (matrices + matrices.swapaxes(1, 2)) / tile.divisors[:, None, None]
+        mean, variances = None, matrices.diagonal(0, 1, 2)
+    if options.standardize and not is_wide:
+        matrices = _correlations(matrices, variances)
+    broken = None
     if perhaps(~xp.isfinite(matrices)):
         broken = ~xp.isfinite(matrices).all(axis=(1, 2), keepdims=True)
         matrices = xp.where(broken, 0.0, matrices)
-        if is_wide:
-            put(table, 0, broken)
 
-    values, components = linalg.eigh(matrices, width)
-    if is_wide and width:
-        # QR makes them orthonormal, also where the table has no variance left to define them.
-        weights = components / _scales(values[:, :1, None])
-        components = linalg.orthonormalise(weights.astype(table.dtype, copy=False) @ table)
-
+    found = (
+        truncated.from_matrix(matrices[0], width, int(tile.ranks[0]), linalg) if truncate else None
+    )
+    # A caller's matrix must show that it has no negative eigenvalue.
     if (
-        refine
-        and not options.standardize
-        and xp.count_nonzero(values[:, -1] < RESOLVED_SHARE * values[:, 0])
+        found
+        and not tables
+        and not truncated.is_definite(matrices[0], _DEFINITE_SLACK * found[0][0, 0])
     ):
-        items = unresolved(values, variances, tile.ranks)
-        if len(items):
-            factors = (
-                table[items] if is_wide else _factorise(matrices[items], variances[items], linalg)
-            )
-            if tile.counts is None:
-                # An indefinite matrix has no factor, and keeps its plain solution.
-                exact = _reproduce(factors, matrices[items], values[items, 0], tile.data.dtype)
-                items, factors = items[exact], factors[exact]
-            better, refined = _solve_factors(factors, variances[items], linalg)
-            if tile.counts is None and natural_dtype(tile.data.dtype) == FLOAT32:
-                # The factor leaves out what rounding made indefinite, which may move the rest.
-                plain = xp.maximum(values[items], 0)
-                close = (abs(better - plain) <= 1e-4 * plain + 1e-14 * plain[:, :1]).all(axis=1)
-                items, better, refined = items[close], better[close], refined[close]
-            values[items] = better
-            if width:
-                components[items] = refined[:, :width]
-    if xp is not np or tile.ranks.min() < values.shape[1]:
-        values *= xp.arange(values.shape[1]) < tile.ranks[:, None]
-    if reference is not None and tile.factors is None:
-        mean = reference[:, 0] + mean
-    elif reference is not None:
-        mean = (reference[:, 0] * tile.factors[:, 0] + mean) / tile.factors[:, 0]
-    return Solution(values, components, mean, variances)
+        found = None
+    values, vectors = found or linalg.eigh(matrices, width)
+    is_deep_anywhere = refine and xp.count_nonzero(values[:, -1] < RESOLVED_SHARE * values[:, 0])
+    if (
+        is_deep_anywhere
+        and not options.standardize
+        and len(items := unresolved(values, variances, tile.ranks))
+    ):
+        if tables and is_wide:
+            better, refined = _refine_grams(tables, matrices[items], items, linalg)
+        else:
+            items, better, refined = _refine(tile, matrices, variances, values, items, linalg)
+        values[items] = better
+        if width:
+            vectors[items] = refined[:, :width]
+    if tables and is_wide and width:
+        rows = tables.lift(vectors / scales_of(values[:, :1, None]))
+        if broken is not None:
+            put(rows, 0, broken)
+        # QR makes them orthonormal, also where the table has no variance left to define them.
+        vectors = linalg.orthonormalise(rows)
+    if xp is not np or tile.ranks.min() < order:
+        values *= xp.arange(order) < tile.ranks[:, None]
+    return Solution(values, vectors, mean, variances)
 
 
-def _scales(variances: Array) -> Array:
-    xp = namespace(variances)
-    return xp.sqrt(xp.where(variances > 0, variances, 1.0))
+def _refine(
+    tile: Tile,
+    matrices: Array,
+    variances: Array,
+    values: Array,
+    items: Array,
+    linalg: LinearAlgebra,
+) -> tuple[Array, Array, Array]:
+    """Return those of some graded items that a factor solves better, and their eigenpairs."""
+    xp, factors = tile.xp, _factorise(matrices[items], variances[items], linalg)
+    if tile.counts is None:
+        # An indefinite matrix has no factor, and keeps its plain solution.
+        exact = _reproduce(factors, matrices[items], values[items, 0], tile.data.dtype)
+        items, factors = items[exact], factors[exact]
+    better, vectors = _solve_factors(factors, variances[items], linalg)
+    if tile.counts is None and natural_dtype(tile.data.dtype) == FLOAT32:
+        # The factor leaves out what rounding made indefinite, which may move the rest.
+        plain = xp.maximum(values[items], 0)
+        close = (abs(better - plain) <= 1e-4 * plain + 1e-14 * plain[:, :1]).all(axis=1)
+        items, better, vectors = items[close], better[close], vectors[close]
+    return items, better, vectors
+
+
+def _refine_grams(
+    tables: Tables, grams: Array, items: Array, linalg: LinearAlgebra
+) -> tuple[Array, Array]:
+    """Return accurate eigenpairs of the Gram matrices of wide tables in mixed units.
+
+    Turning the rows by the plain solution mixes no columns, and leaves rows of graded lengths that
+    are nearly orthogonal. Their Gram matrix keeps the small eigenvalues.
+    """
+    turns = linalg.eigh(grams, grams.shape[1])[1]
+    turned = tables.turned_grams(items, turns)
+    squares = turned.diagonal(0, 1, 2)
+    values, vectors = _solve_factors(_factorise(turned, squares, linalg), squares, linalg)
+    return values, vectors @ turns
 
 
 def _correlations(matrices: Array, variances: Array) -> Array:
     xp = namespace(matrices)
-    scales = _scales(variances)
+    scales = scales_of(variances)
     correlations = matrices / scales[:, :, None] / scales[:, None, :]
     diagonal = xp.arange(variances.shape[1])
     correlations[:, diagonal, diagonal] = variances > 0

@@ -12,9 +12,11 @@ _FLOAT32_TERMS = 256
 
 
 class Scatter(NamedTuple):
+    weight: Array
     mean: Array
     """Relative to the reference row, and times the tile's factors."""
     matrix: Array
+    """`(b, p, p)`, or only its diagonal."""
 
 
 def difference(values: Array, reference: Array, real: Any = np.float64) -> Array:
@@ -116,23 +118,25 @@ def products(block: Array) -> Array:
     return total
 
 
-def table_scatter(tile: Tile, reference: Array) -> Scatter:
-    """Accumulate the moments over blocks of rows, so that no table is copied whole."""
-    for span in tile.blocks():
-        block, block_mean, present = centred_block(tile, reference, span)
-        if span.start == 0:
-            mean, matrix, seen = block_mean, products(block), present
-        else:
-            gap = block_mean - mean
-            moved = gap * shares_of(present, present + seen)[:, None]
-            matrix += products(block)
-            matrix += (seen[:, None] * moved)[:, :, None] * gap[:, None, :]
-            mean, seen = mean + moved, seen + present
-    return Scatter(mean, matrix)
+def block_scatter(tile: Tile, reference: Array, span: slice) -> Scatter:
+    block, mean, weight = centred_block(tile, reference, span)
+    return Scatter(weight, mean, products(block))
+
+
+def merge_scatters(total: Scatter, more: Scatter) -> Scatter:
+    """Return the moments of both, in the matrix of `total`."""
+    gap, matrix = more.mean - total.mean, total.matrix
+    moved = gap * shares_of(more.weight, more.weight + total.weight)[:, None]
+    between = total.weight[:, None] * moved
+    matrix += more.matrix
+    matrix += between * gap if matrix.ndim == 2 else between[:, :, None] * gap[:, None, :]
+    return Scatter(total.weight + more.weight, total.mean + moved, matrix)
 
 
 def extremes(tile: Tile) -> tuple[Array, Array]:
     """Return each column's largest and smallest entry, or NaN if it holds one."""
+    if hasattr(tile.data, "extremes"):
+        return tile.data.extremes(tile)  # type: ignore[no-any-return]
     xp, reference = tile.xp, tile.reference()
     high = low = reference[:, 0]
     for span in tile.blocks():

@@ -6,6 +6,9 @@ from batchpca.arrays import Array, namespace, put
 from batchpca.numerics.moments import products, shares_of
 from batchpca_kernels.records import Partials
 
+LIGHTEST = 1e-300
+"""A weight below this, but above 0, counts as this, so that its inverse is finite."""
+
 
 def select(partials: Partials, key: object) -> Partials:
     return Partials._make([array[key] for array in partials])
@@ -16,18 +19,19 @@ def assign(target: Partials, key: object, source: Partials) -> None:
         array[key] = values
 
 
+def shapes(p: int) -> list[tuple[int, ...]]:
+    return [(), (), (), (p,), (p,), (p, p)]
+
+
 def nothing(like: Array, shape: tuple[int, ...], p: int) -> Partials:
     """Return the moments of no rows, beside `like`."""
     zeros = namespace(like).zeros
-    return Partials._make([zeros((*shape, *own)) for own in [(), (), (), (p,), (p,), (p, p)]])
+    return Partials._make([zeros((*shape, *own)) for own in shapes(p)])
 
 
-def of_rows(rows: Array, low: Array, frequencies: Array, starts: Array, decay: float) -> Partials:
-    """Return the moments of `(b, m, p)` rows numbered from `starts`, plus any `low` parts.
-
-    They have float64 `(b, m)` `frequencies`, and each weighs `decay` times the one after it.
-    """
-    xp, (count, m, _) = namespace(rows), rows.shape
+def weigh(frequencies: Array, decay: float) -> tuple[Array, Array, Array, Array]:
+    """Return the weight, pairs and last of `(b, m)` rows, and each row's share of the weight."""
+    xp, (count, m) = namespace(frequencies), frequencies.shape
     is_present = frequencies > 0
     weights, last = frequencies, xp.zeros((count, 1))
     if decay < 1:
@@ -35,24 +39,33 @@ def of_rows(rows: Array, low: Array, frequencies: Array, starts: Array, decay: f
         weights = frequencies * decay ** xp.maximum(last - xp.arange(m), 0)
     total = weights @ xp.ones(m)
     shares = shares_of(weights, total[:, None])
-    own_pairs = shares - shares_of(shares, frequencies)
+    own_pairs = shares - shares / xp.maximum(frequencies, LIGHTEST)
     earlier = xp.zeros(shares.shape)
     earlier[:, 1:] = shares[:, :-1].cumsum(axis=1)
     pairs = (shares * (own_pairs + 2 * earlier)) @ xp.ones(m)
+    return total, pairs, last[:, 0], shares
 
-    heaviest = xp.arange(count), weights.argmax(axis=1)
+
+def of_rows(rows: Array, low: Array, frequencies: Array, starts: Array, decay: float) -> Partials:
+    """Return the moments of `(b, m, p)` rows numbered from `starts`, plus any `low` parts.
+
+    They have float64 `(b, m)` `frequencies`, and each weighs `decay` times the one after it.
+    """
+    xp, count = namespace(rows), len(rows)
+    total, pairs, last, shares = weigh(frequencies, decay)
+    heaviest = xp.arange(count), shares.argmax(axis=1)
     high = xp.where(total[:, None] > 0, rows[heaviest].astype(np.float64), 0.0)
     block = rows - high[:, None]
     if low is not None:
         block += low
-    put(block, 0, ~is_present[:, :, None])
+    put(block, 0, (frequencies == 0)[:, :, None])
     # A constant column must come out with no variance at all.
     start = block[heaviest]
     block -= start[:, None]
     offset = (shares[:, None] @ block)[:, 0]
     block -= offset[:, None]
     block *= xp.sqrt(shares)[:, :, None]
-    return Partials(total, pairs, starts + last[:, 0], high, start + offset, products(block))
+    return Partials(total, pairs, starts + last, high, start + offset, products(block))
 
 
 def merge(earlier: Partials, later: Partials, decay: float = 1.0) -> Partials:

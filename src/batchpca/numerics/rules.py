@@ -6,12 +6,14 @@ counts. Invalid items hold anything, and may get any count.
 
 import functools
 import math
+import threading
 from collections.abc import Callable
 from typing import NamedTuple
 
 import numpy as np
 
 from batchpca.arrays import Array, move, namespace
+from batchpca.backends.threads import as_one_task
 
 _BISECTIONS = 60
 _CENTILE = 95
@@ -21,6 +23,7 @@ _DRAWS_AT_ONCE = 2**20
 # Beyond this many rows, thresholds are simulated at four sizes for each doubling, and interpolated.
 _MOST_EXACT_ROWS = 32
 _SIZES_PER_DOUBLING = 4
+_simulating = threading.Lock()
 
 
 class Facts(NamedTuple):
@@ -33,7 +36,7 @@ class Facts(NamedTuple):
     n_samples: Array
     """On the host; None for a rule that needs none."""
     floor: Array
-    """`(b, 1)`: ratios up to this are round-off."""
+    """`(b, 1)` or `(b, length)`: ratios up to this are round-off."""
     slack: float
     """The relative round-off of a ratio."""
     seed: int
@@ -84,14 +87,14 @@ def gavish_donoho(ratios: Array, facts: Facts) -> Array:
     count, items = move(np.minimum(n, p).astype(np.int64), xp), xp.arange(len(ratios))
     median = (xp.sqrt(ratios[items, (count - 1) // 2]) + xp.sqrt(ratios[items, count // 2])) / 2
     threshold = _column(omega(np.minimum(n, p) / np.maximum(n, p)), ratios) * median[:, None]
-    return (ratios > xp.maximum(threshold**2, facts.floor)).sum(axis=1)
+    return _leading(ratios > xp.maximum(threshold**2, facts.floor))
 
 
 def mle(ratios: Array, facts: Facts) -> Array:
     """Minka's evidence for every k, from running sums over the pairs of eigenvalues."""
     xp, (count, length) = namespace(ratios), ratios.shape
     n, p = _column(facts.n_samples, ratios), _column(facts.n_features, ratios)
-    rank, k = (ratios > facts.floor).sum(axis=1), xp.arange(1.0, length)
+    rank, k = _leading(ratios > facts.floor), xp.arange(1.0, length)
     if length == 1:
         return rank
     is_listed = xp.arange(length) < p
@@ -160,9 +163,10 @@ def _thresholds(n: Array, p: int, seed: int) -> Array:
     below, above = (np.round(2 ** (steps / _SIZES_PER_DOUBLING)) for steps in (level, level + 1))
     below, above = (np.where(n <= _MOST_EXACT_ROWS, np.round(n), size) for size in (below, above))
     sizes, places = np.unique([below, above], return_inverse=True)
-    lower, upper = np.array([_centiles(int(size), p, seed) for size in sizes])[
-        places.reshape(2, -1)
-    ]
+    # The tiles' threads would all simulate the same, and each with BLAS's own threads.
+    with _simulating, as_one_task():
+        centiles = [_centiles(int(size), p, seed) for size in sizes]
+    lower, upper = np.array(centiles)[places.reshape(2, -1)]
     # The spread of random eigenvalues falls with the root of n.
     span = below**-0.5 - above**-0.5
     return (

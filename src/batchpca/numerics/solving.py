@@ -6,7 +6,8 @@ import numpy as np
 
 from batchpca.arrays import Array, namespace, perhaps
 from batchpca.numerics import eigen
-from batchpca.numerics.eigen import LinearAlgebra, Solution
+from batchpca.numerics.eigen import Solution
+from batchpca.numerics.linalg import LinearAlgebra
 from batchpca.numerics.moments import difference, extremes
 from batchpca.numerics.tile import Options, Tile
 from batchpca.precision import Precision
@@ -36,10 +37,11 @@ def solve_ordinary(
     linalg: LinearAlgebra,
     out: Eigenpairs,
     suspect: Array,
+    truncate: bool,
 ) -> None:
     """Solve the ordinary items and flag the others."""
     on_host = tile.xp is np
-    solution = eigen.solve(tile, options, out.components.shape[1], linalg, refine=on_host)
+    solution = eigen.solve(tile, options, out.components.shape[1], linalg, on_host, truncate)
     values, variances = solution.values, solution.variances
     first = values[:, 0]
     negative, smallest, largest = precision.bounds
@@ -52,7 +54,7 @@ def solve_ordinary(
         if perhaps(~safe):
             constant = variances == 0
             if tile.counts is not None:
-                constant &= _ranges(tile, options.center) == 0
+                constant &= column_ranges(tile, options.center) == 0
             ordinary &= (safe | constant).all(axis=1)
     elif not on_host:
         ordinary &= ~(eigen.is_deep(values, tile.ranks) & eigen.is_graded(variances))
@@ -67,6 +69,7 @@ def solve_any(
     linalg: LinearAlgebra,
     out: Eigenpairs,
     status: Array,
+    truncate: bool,
 ) -> None:
     """Solve the items that have no status, at any scale, or give each the one that says why not."""
     xp = tile.xp
@@ -75,7 +78,7 @@ def solve_any(
     if not len(places):
         return
     tile, units = _rescale(tile.take(places), options)
-    solution = eigen.solve(tile, options, out.components.shape[1], linalg, refine=True)
+    solution = eigen.solve(tile, options, out.components.shape[1], linalg, True, truncate)
     values = solution.values
     causes = xp.zeros(len(places), np.int8)
     mark(causes, xp.isnan(values).any(axis=1), Status.NO_CONVERGENCE)
@@ -152,7 +155,7 @@ def _screen(tile: Tile, options: Options, precision: Precision, causes: Array) -
         mark(causes, constant.all(axis=1), Status.NO_VARIANCE)
 
 
-def _ranges(tile: Tile, center: bool) -> Array:
+def column_ranges(tile: Tile, center: bool) -> Array:
     """Return, for each column, about its largest distance from what centring subtracts."""
     xp, (high, low) = tile.xp, extremes(tile)
     if not center:
@@ -167,18 +170,18 @@ def _rescale(tile: Tile, options: Options) -> tuple[Tile, Array]:
     if tile.data.dtype.kind != "f" or (tile.counts is None and options.standardize):
         return tile, xp.ones((count, p))
     if tile.counts is None:
-        units = _power_of_two(xp.sqrt(abs(tile.data.astype(np.float64)).max(axis=(1, 2))))[
+        units = power_of_two(xp.sqrt(abs(tile.data.astype(np.float64)).max(axis=(1, 2))))[
             :, None, None
         ]
         return tile._replace(data=tile.data / units / units), units[:, 0]
-    ranges = _ranges(tile, options.center)
-    units = _power_of_two(ranges if options.standardize else ranges.max(axis=1, keepdims=True))
+    ranges = column_ranges(tile, options.center)
+    units = power_of_two(ranges if options.standardize else ranges.max(axis=1, keepdims=True))
     # A constant column can be of any size beside the others, and must not overflow.
     factors = xp.where(ranges > 0, 1 / units, 1.0)
     return tile._replace(factors=factors[:, None, :]), units
 
 
-def _power_of_two(sizes: Array) -> Array:
+def power_of_two(sizes: Array) -> Array:
     xp = namespace(sizes)
     return xp.ldexp(
         xp.ones(sizes.shape), xp.clip(xp.frexp(sizes)[1], -_LARGEST_EXPONENT, _LARGEST_EXPONENT)

@@ -1,6 +1,7 @@
 """Some tables or matrices of one shape, which are solved together."""
 
-from collections.abc import Callable, Iterator
+from abc import ABC, abstractmethod
+from collections.abc import Callable
 from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
@@ -9,6 +10,8 @@ from batchpca.arrays import Array, Namespace, move, namespace, per_item, rows_fr
 
 _BLOCK_ELEMENTS = 2**17
 DEVICE_BLOCK_ELEMENTS = 2**24
+_UPLOADED_ELEMENTS = 2**22
+_MOST_BLOCK_ELEMENTS = 2**22
 FEWEST_BLOCK_ROWS = 1024
 
 Which: TypeAlias = Any
@@ -21,34 +24,89 @@ class Options(NamedTuple):
     ddof: int
 
 
-class Selected(NamedTuple):
-    """Tables that are made of the rows of one table, and are never gathered unless they must be."""
+def spans_of(count: int, step: int) -> list[slice]:
+    return [slice(start, min(start + step, count)) for start in range(0, count, step)]
 
-    table: Array
-    rows: Callable[[slice], Array]
-    """Returns some columns of the `(b, n)` row numbers."""
-    shape: tuple[int, int, int]
-    weights: Array = None
-    """One for each row of the table."""
-    listed: tuple[Array, Array] | None = None
-    """If the row numbers stand in one host array already: that, and where each item starts."""
+
+class Lazy(ABC):
+    """Tables that become an array only a block at a time."""
+
+    shape: tuple[int, ...]
+    dtype: np.dtype[Any]
 
     @property
-    def dtype(self) -> np.dtype[Any]:
-        return self.table.dtype  # type: ignore[no-any-return]
+    @abstractmethod
+    def xp(self) -> Namespace: ...
+
+    @abstractmethod
+    def block(self, rows: slice, columns: slice) -> Array: ...
+
+    def entries(self, places: Array) -> Array:
+        """Return the row at each table's place."""
+        row = int(places[0])
+        return self.block(slice(row, row + 1), slice(None))[:, 0]
+
+    def take(self, items: Array) -> "Lazy":
+        """Return some of several tables."""
+        raise NotImplementedError
+
+
+class Hosted(Lazy):
+    """One host table that is too large to be on a device whole."""
+
+    def __init__(self, table: Array, upload: Callable[[Array], Array], xp: Namespace) -> None:
+        self.shape, self.dtype = table.shape, table.dtype
+        self._table, self._upload, self._xp = table, upload, xp
+
+    @property
+    def xp(self) -> Namespace:
+        return self._xp
+
+    def block(self, rows: slice, columns: slice) -> Array:
+        return self._upload(self._table[:, rows, columns])
+
+
+class Selected(Lazy):
+    """Tables that are made of the rows of one table."""
+
+    def __init__(
+        self,
+        table: Array,
+        rows: Callable[[slice], Array],
+        shape: tuple[int, ...],
+        weights: Array = None,
+        listed: tuple[Array, Array] | None = None,
+    ) -> None:
+        self.table, self.shape, self.dtype = table, shape, table.dtype
+        self.rows = rows
+        """Returns some columns of the `(b, n)` row numbers."""
+        self.weights = weights
+        """One for each row of the table."""
+        self.listed = listed
+        """If the row numbers stand in one host array already: that, and where each item starts."""
+
+    @property
+    def xp(self) -> Namespace:
+        return namespace(self.table)
+
+    def block(self, rows: slice, columns: slice) -> Array:
+        return rows_from(self.table[:, columns], self.rows(rows))
+
+    def entries(self, places: Array) -> Array:
+        if len(places) == 1 and self.xp is np:
+            return super().entries(places)
+        return self.table[self.rows(slice(0, self.shape[1]))[self.xp.arange(len(places)), places]]
 
     def take(self, items: Array) -> "Selected":
         shape = (len(items), *self.shape[1:])
-        return self._replace(
-            rows=lambda columns: self.rows(columns)[items], shape=shape, listed=None
-        )
+        return Selected(self.table, lambda span: self.rows(span)[items], shape, self.weights)
 
 
 class Tile(NamedTuple):
     """Numbers for each item, or one for all, are float64, and reach an engine on the host."""
 
     data: Array
-    """`(b, n, p)` tables, perhaps `Selected`, or `(b, p, p)` matrices, of any real dtype."""
+    """`(b, n, p)` tables, perhaps `Lazy`, or `(b, p, p)` matrices, of any real dtype."""
     counts: Array
     """The rows in each table; None for matrices."""
     divisors: Array
@@ -66,7 +124,7 @@ class Tile(NamedTuple):
 
     @property
     def xp(self) -> Namespace:
-        return namespace(self.data.table if isinstance(self.data, Selected) else self.data)
+        return self.data.xp if isinstance(self.data, Lazy) else namespace(self.data)
 
     @property
     def is_wide(self) -> bool:
@@ -91,26 +149,45 @@ class Tile(NamedTuple):
         if len(items) == self.data.shape[0]:
             return self
         return self._replace(
-            data=self.data.take(items)
-            if isinstance(self.data, Selected)
-            else take(self.data, items),
+            data=self.data.take(items) if isinstance(self.data, Lazy) else take(self.data, items),
             counts=None if self.counts is None else per_item(self.counts, items),
             divisors=per_item(self.divisors, items),
             ranks=per_item(self.ranks, items),
             weights=None if self.weights is None else take(self.weights, items),
         )
 
-    def blocks(self) -> Iterator[slice]:
-        """Yield spans of rows that are small enough to copy."""
-        count, n, p = self.data.shape
+    def _spans(self, length: int, across: int, fewest: int) -> list[slice]:
         elements = _BLOCK_ELEMENTS if self.xp is np else DEVICE_BLOCK_ELEMENTS
-        step = max(FEWEST_BLOCK_ROWS, elements // (count * p))
-        return (slice(start, min(start + step, n)) for start in range(0, n, step))
+        if isinstance(self.data, Hosted):
+            elements = _UPLOADED_ELEMENTS
+        return spans_of(length, max(fewest, elements // (self.data.shape[0] * across)))
+
+    def blocks(self, fewest_rows: int = FEWEST_BLOCK_ROWS) -> list[slice]:
+        """Return spans of rows that are small enough to copy."""
+        _, n, p = self.data.shape
+        return self._spans(n, p, max(1, min(fewest_rows, _MOST_BLOCK_ELEMENTS // p)))
+
+    def column_blocks(self) -> list[slice]:
+        _, n, p = self.data.shape
+        return self._spans(p, n, FEWEST_BLOCK_ROWS)
 
     def rows(self, span: slice) -> Array:
-        if isinstance(self.data, Selected):
-            return rows_from(self.data.table, self.data.rows(span))
-        return self.data[:, span]
+        return (
+            self.data.block(span, slice(None))
+            if isinstance(self.data, Lazy)
+            else self.data[:, span]
+        )
+
+    def columns(self, span: slice) -> "Tile":
+        """Return a plain tile of some columns."""
+        everything = slice(0, self.data.shape[1])
+        return self._replace(
+            data=self.data.block(everything, span)
+            if isinstance(self.data, Lazy)
+            else self.data[:, :, span],
+            weights=self.row_weights(everything) if self.is_weighted else None,
+            factors=None if self.factors is None else self.factors[:, :, span],
+        )
 
     def row_weights(self, span: slice) -> Array:
         """Return float64 weights of a weighted tile, which are 0 for its padding."""
@@ -131,26 +208,24 @@ class Tile(NamedTuple):
         """
         if not self.is_weighted:
             return self.rows(slice(0, 1))
-        xp, heaviest = self.xp, None
-        items = xp.arange(self.data.shape[0])
-        for span in self.blocks():
+        xp, items = self.xp, self.xp.arange(self.data.shape[0])
+        for span in self._spans(self.data.shape[1], 1, FEWEST_BLOCK_ROWS):
             weights = self.row_weights(span)
-            places = weights.argmax(axis=1)
-            most = weights[items, places][:, None]
-            if isinstance(self.data, Selected):
-                rows = self.data.table[self.data.rows(span)[items, places]]
+            own = weights.argmax(axis=1)
+            most = weights[items, own]
+            if span.start == 0:
+                heaviest, places = most, own
             else:
-                rows = self.data[items, span.start + places]
-            if heaviest is None:
-                heaviest, found = most, rows
-            else:
-                heaviest, found = xp.maximum(most, heaviest), xp.where(most > heaviest, rows, found)
-        return found[:, None]
+                heaviest, places = (
+                    xp.maximum(most, heaviest),
+                    xp.where(most > heaviest, span.start + own, places),
+                )
+        rows = (
+            self.data.entries(places) if isinstance(self.data, Lazy) else self.data[items, places]
+        )
+        return rows[:, None]
 
     def dense(self) -> "Tile":
         """Return the tile with plain arrays for its rows and its weights."""
-        if not isinstance(self.data, Selected) and not self.is_weighted:
-            return self
-        span = slice(0, self.data.shape[1])
-        weights = self.row_weights(span) if self.is_weighted else None
-        return self._replace(data=self.rows(span), weights=weights)
+        is_plain = not isinstance(self.data, Lazy) and not self.is_weighted
+        return self if is_plain else self.columns(slice(None))

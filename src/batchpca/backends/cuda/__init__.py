@@ -1,7 +1,10 @@
 """The CUDA back end. Only its engine imports numba."""
 
+from collections.abc import Callable
+
 from batchpca.availability import require_cupy
 from batchpca.backends.protocol import Engine, Job
+from batchpca.origin import on_current_stream
 
 
 class CudaBackend:
@@ -16,3 +19,6 @@ class CudaBackend:
         from batchpca.backends.cuda.engine import CudaEngine
 
         return CudaEngine(job, self._cupy, self._from_host)
+
+    def carried(self, work: Callable[[], None]) -> Callable[[], None]:
+        return on_current_stream(work)

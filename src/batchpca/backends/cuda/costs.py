@@ -16,6 +16,8 @@ BYTES_PER_SECOND = 5e9
 # Over `Job.seconds`, for a workstation card in float64.
 KERNEL_SPEED_UP = 200
 CUSOLVER_SPEED_UP = 10
+_MATRIX_COPIES = 12
+_BLOCK_BYTES = 2**28
 
 
 def gpu_seconds(job: Job) -> float:
@@ -25,6 +27,14 @@ def gpu_seconds(job: Job) -> float:
     is_library = job.is_decomposition and not policy.is_fused(job)
     speed_up = CUSOLVER_SPEED_UP if is_library else KERNEL_SPEED_UP
     return CALL_SECONDS + moved / BYTES_PER_SECOND + job.seconds / speed_up
+
+
+def _least_bytes(job: Job) -> float:
+    """A dense table can come in blocks, but its matrix and a batch's one table cannot."""
+    resident = job.part.shared_bytes + 32 * job.part.input_entries * job.part.is_sparse
+    if job.kind == "tables" and not job.part.is_gathered:
+        return resident + _MATRIX_COPIES * 8 * job.order**2 + _BLOCK_BYTES
+    return resident + 2 * policy.item_bytes(job, from_host=True)
 
 
 def repays_transfer(jobs: Sequence[Job]) -> bool:
@@ -40,6 +50,4 @@ def repays_transfer(jobs: Sequence[Job]) -> bool:
     if availability.problem():
         return False
     free = policy.free_bytes(availability.require_cupy())
-    return all(
-        2 * policy.item_bytes(job, from_host=True) + job.part.shared_bytes < free for job in jobs
-    )
+    return all(_least_bytes(job) < free for job in jobs)

@@ -7,6 +7,7 @@ import numpy as np
 
 from batchpca.arrays import Array, Namespace
 from batchpca.backends.cuda import policy
+from batchpca.numerics.linalg import LinearAlgebra
 from batchpca.precision import FLOAT64
 from batchpca_kernels.limits import FLOAT32_RESOLVED_SHARE
 
@@ -18,7 +19,7 @@ _RESIDUAL = 1e-12
 _FLOAT32_RESIDUAL = 2e-4
 
 
-class CuSolver:
+class CuSolver(LinearAlgebra):
     def __init__(self, cupy: Namespace, real: np.dtype[Any] = FLOAT64) -> None:
         self._xp, self._real = cupy, real
 

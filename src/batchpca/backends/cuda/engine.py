@@ -5,17 +5,18 @@ from typing import Any
 
 import numpy as np
 
-from batchpca.arrays import Array, Namespace
+from batchpca.arrays import Array, Namespace, move
 from batchpca.backends import threads
 from batchpca.backends.cuda import policy
 from batchpca.backends.cuda.cusolver import CuSolver
 from batchpca.backends.cuda.streaming import Pipeline, Store
 from batchpca.backends.protocol import Job
-from batchpca.numerics.eigen import LinearAlgebra
+from batchpca.numerics import truncated
+from batchpca.numerics.linalg import LinearAlgebra
 from batchpca.numerics.model import project
 from batchpca.numerics.moments import without_hidden_digits
 from batchpca.numerics.solving import Eigenpairs, solve_ordinary
-from batchpca.numerics.tile import Options, Selected, Tile
+from batchpca.numerics.tile import Hosted, Lazy, Options, Selected, Tile
 from batchpca.precision import FLOAT32, FLOAT64, natural_dtype
 from batchpca_kernels.cuda import (
     block_solver,
@@ -67,7 +68,9 @@ def _source(stream: Stream, tile: Tile) -> moments.Source:
     if isinstance(data, Selected):
         tables = xp.broadcast_to(data.table, (count, *data.table.shape))
         numbers = data.rows(slice(0, n)).astype(np.int64, copy=False)
-        tile = tile._replace(data=data._replace(rows=lambda span: numbers[:, span]))
+        tile = tile._replace(
+            data=Selected(data.table, lambda span: numbers[:, span], data.shape, data.weights)
+        )
     elif tile.is_weighted:
         numbers = xp.broadcast_to(xp.arange(n), (count, n))
     if tile.is_weighted:
@@ -164,6 +167,11 @@ class CudaEngine:
         else:
             store(arrays)
 
+    def place(self, tables: Array) -> Array:
+        if self._pipeline and len(tables) == 1 and policy.comes_in_blocks(self._job, self.xp):
+            return Hosted(tables, self._pipeline.upload, self.xp)
+        return move(tables, self.xp)
+
     def scan(self, job: Scan, heads: Stretch, tails: Stretch, seeds: Partials) -> Partials:
         return running.scan(_current_stream(self.xp), job, heads, tails, seeds)
 
@@ -175,11 +183,29 @@ class CudaEngine:
             ranks = per_item(tile.ranks, np.int64, stream)
             return screening.inexact(stream, out.values, ranks, job.reported, flags)
 
-        if not policy.is_fused(job):
+        is_fused = policy.is_fused(job) and (
+            isinstance(tile.data, Selected) or not isinstance(tile.data, Lazy)
+        )
+        if not is_fused:
+            # A truncated solve checks residuals that float32 could not reach.
+            tries_single &= not (
+                job.part.is_sparse
+                or (
+                    job.may_truncate
+                    and len(suspect) == 1
+                    and truncated.is_worthwhile(job.order, job.width)
+                )
+            )
             real = FLOAT32 if tries_single else FLOAT64
             linalg = (_GramSolver if tile.is_wide else CuSolver)(self.xp, real)
             solve_ordinary(
-                tile._replace(real=real).located(), options, job.precision, linalg, out, suspect
+                tile._replace(real=real).located(),
+                options,
+                job.precision,
+                linalg,
+                out,
+                suspect,
+                job.may_truncate,
             )
             if tries_single:
                 inexact(suspect)

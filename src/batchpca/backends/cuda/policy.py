@@ -91,6 +91,14 @@ def item_bytes(job: Job, from_host: bool) -> int:
     return 8 * entries
 
 
+def comes_in_blocks(job: Job, cupy: Namespace) -> bool:
+    """Whether a host table goes through the card a block at a time, rather than whole."""
+    size = item_bytes(job, from_host=True)
+    if job.kind != "tables" or size <= _NEGLIGIBLE_BYTES:
+        return False
+    return size > min(_MOST_TILE_BYTES, _SHARE_OF_FREE * free_bytes(cupy))
+
+
 def tile_length(job: Job, cupy: Namespace, from_host: bool) -> int:
     """Return the number of items in a tile."""
     count, each = job.part.n_items, item_bytes(job, from_host)

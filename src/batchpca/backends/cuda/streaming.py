@@ -20,7 +20,16 @@ def _streams(cupy: Namespace, device: int) -> tuple[Any, Any]:
 class Pipeline:
     def __init__(self, cupy: Namespace) -> None:
         self._cupy = cupy
+        self._uploaded: Any = None
         self._queued: list[tuple[dict[str, Array], Store]] = []
+
+    def upload(self, block: Array) -> Array:
+        """Copy a block of a table. The host stays just one block ahead, so little is pinned."""
+        if self._uploaded:
+            self._uploaded.synchronize()
+        array = self._cupy.asarray(block)
+        self._uploaded = self._cupy.cuda.get_current_stream().record()
+        return array
 
     def download(self, arrays: dict[str, Array], store: Store) -> None:
         """Queue copies to the host behind the current tile, for `store` to get later."""

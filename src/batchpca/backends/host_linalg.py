@@ -1,0 +1,134 @@
+"""BLAS and LAPACK, with the blocks of one large table spread over the cores."""
+
+import importlib
+import importlib.util
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import numpy as np
+
+from batchpca.arrays import Array
+from batchpca.backends import threads
+from batchpca.numerics.linalg import LinearAlgebra, Sum
+from batchpca.numerics.moments import Scatter, difference, merge_scatters
+from batchpca.numerics.tile import Tile, spans_of
+from batchpca.precision import FLOAT32, FLOAT64
+
+# Up to here the lanes, each on a segment of the rows, beat BLAS.
+_MOST_LANE_FEATURES = 160
+_LANE_BLOCK_ENTRIES = 2**20
+# A thread holds its sum, the next term and a temporary, and a block of rows.
+_COPIES, _BLOCK_BYTES = 3, 2**22
+# Below this, importing SciPy would cost more than it saves.
+_SMALLEST_PARTIAL_ORDER = 1000
+_SPARSE_COLUMNS = 64
+
+
+def _each_or_nan(function: Callable[[Array], Any], matrices: Array) -> Any:
+    """Apply a LAPACK routine, which fails for a whole stack when one matrix does not converge."""
+    try:
+        return function(matrices)
+    except np.linalg.LinAlgError:
+        results = function(np.zeros_like(matrices))
+        for i, matrix in enumerate(matrices):
+            try:
+                parts = function(matrix)
+            except np.linalg.LinAlgError:
+                parts = [np.nan] * len(results)
+            for result, part in zip(results, parts, strict=True):
+                result[i] = part
+        return results
+
+
+class Lapack(LinearAlgebra):
+    def __init__(self, cores: int = 1, compiles: bool = False) -> None:
+        self._cores, self._compiles = cores, compiles
+
+    def eigh(self, matrices: Array, width: int) -> tuple[Array, Array]:
+        if not width:
+            (values,) = _each_or_nan(lambda stack: (np.linalg.eigvalsh(stack),), matrices)
+            return values[:, ::-1], None
+        values, columns = _each_or_nan(np.linalg.eigh, matrices)
+        return values[:, ::-1], columns[:, :, : -width - 1 : -1].swapaxes(1, 2)
+
+    def svd(self, matrices: Array) -> tuple[Array, Array]:
+        _, values, rows = _each_or_nan(lambda stack: np.linalg.svd(stack, False), matrices)
+        return values, rows
+
+    def orthonormalise(self, rows: Array) -> Array:
+        return np.linalg.qr(rows.swapaxes(1, 2))[0].swapaxes(1, 2)
+
+    def leading(self, matrix: Array, count: int) -> tuple[Array, Array] | None:
+        order = len(matrix)
+        if order < _SMALLEST_PARTIAL_ORDER or not importlib.util.find_spec("scipy"):
+            return None
+        eigh, wanted = importlib.import_module("scipy.linalg").eigh, (order - count, order - 1)
+        try:
+            values, columns = eigh(
+                matrix.T, subset_by_index=wanted, driver="evx", check_finite=False
+            )
+        except np.linalg.LinAlgError:
+            return None
+        return (values[::-1], columns.T[::-1]) if len(values) == count else None
+
+    def fold(
+        self,
+        work: Callable[[slice], Sum],
+        add: Callable[[Sum, Sum], Sum],
+        spans: Sequence[slice],
+        size: int,
+    ) -> Sum:
+        workers = min(
+            self._cores, len(spans), threads.SCRATCH_BYTES // (_COPIES * size + _BLOCK_BYTES)
+        )
+        if workers < max(2, min(self._cores, len(spans)) / 2) or not threads.can_limit_blas():
+            return super().fold(work, add, spans, size)
+        with threads.single_threaded_blas:
+            return threads.fold(work, add, spans, workers)
+
+    def _uses_lanes(self, tile: Tile) -> bool:
+        data = tile.data
+        is_plain = isinstance(data, np.ndarray) and tile.weights is None and tile.factors is None
+        fits = data.shape[0] == 1 and data.shape[2] <= _MOST_LANE_FEATURES and not tile.is_padded
+        return self._compiles and is_plain and fits and data.dtype in (FLOAT32, FLOAT64)
+
+    def scatter_spans(self, tile: Tile) -> list[slice]:
+        if not self._uses_lanes(tile):
+            return tile.blocks()
+        _, n, p = tile.data.shape
+        count = self._cores * -(-n * p // (self._cores * _LANE_BLOCK_ENTRIES))
+        return spans_of(n, 8 * (-(-n // (8 * count)) | 1))
+
+    def scatter(self, tile: Tile, reference: Array, span: slice) -> Scatter:
+        if not self._uses_lanes(tile):
+            return super().scatter(tile, reference, span)
+        from batchpca_kernels.cpu.moments import segment_scatter
+        from batchpca_kernels.cpu.vector import NARROW
+
+        length, extra = divmod(span.stop - span.start, NARROW)
+        if not length:
+            return super().scatter(tile, reference, span)
+        segments = tile.data[0, span.start : span.stop - extra].reshape(NARROW, length, -1)
+        means, matrix = segment_scatter(segments, reference is not None)
+        if reference is not None:
+            means += difference(segments[:, 0], reference[0])
+        mean = means.mean(axis=0, keepdims=True)
+        matrix += length * ((means - mean).T @ (means - mean))
+        found = Scatter(np.full(1, float(NARROW * length)), mean, matrix[None])
+        rest = slice(span.stop - extra, span.stop)
+        return merge_scatters(found, super().scatter(tile, reference, rest)) if extra else found
+
+    def add_sparse_products(self, rows: Any, total: Array) -> None:
+        if not self._compiles:
+            return super().add_sparse_products(rows, total)
+        from batchpca_kernels.cpu.sparse import add_products
+
+        rows.sum_duplicates()
+        columns = rows.tocsc()
+        arrays = [array for m in (rows, columns) for array in (m.indptr, m.indices, m.data)]
+        threads.for_each_span(
+            lambda span: add_products(*arrays, span.start, span.stop, total),
+            len(total),
+            _SPARSE_COLUMNS,
+            self._cores,
+        )

@@ -1,0 +1,63 @@
+"""What the ways of using Dask share."""
+
+import contextlib
+import math
+from typing import Any
+
+import dask
+import dask.array as da
+from dask.callbacks import Callback
+
+from batchpca import progress
+from batchpca.arrays import Array, namespace
+
+
+def whole(data: Any, axes: int) -> Any:
+    """Return `data` with each of its last `axes` in one chunk."""
+    if all(len(chunks) == 1 for chunks in data.chunks[-axes:]):
+        return data
+    first = data.ndim - axes
+    known = {axis: "auto" for axis in range(first) if not math.isnan(data.shape[axis])}
+    return data.rechunk(known | dict.fromkeys(range(first, data.ndim), -1))
+
+
+def beside(values: Any, name: str, chunks: Any, *shapes: tuple[int, ...]) -> Any:
+    """Return numbers of one of `shapes` as a Dask array of the first, in the data's `chunks`."""
+    values = da.asarray(values)
+    if values.shape not in shapes:
+        allowed = " or ".join(map(str, dict.fromkeys(shapes)))
+        raise ValueError(f"{name} has shape {values.shape}; it must be {allowed}.")
+    return da.broadcast_to(values, shapes[0]).rechunk(chunks)
+
+
+def axis_names(count: int) -> tuple[str, ...]:
+    return tuple(f"batch {axis}" for axis in range(count))
+
+
+def meta_like(meta: Array, dtype: Any, ndim: int) -> Array:
+    """Return the empty array by which Dask knows whether chunks are NumPy's or CuPy's."""
+    return namespace(meta).empty((0,) * ndim, dtype)
+
+
+def shown(*collections: Any) -> Any:
+    """If progress is being shown, compute the collections now, and keep them where they are."""
+    if not progress.is_shown():
+        return collections
+    with contextlib.ExitStack() as contexts:
+        advances = []
+
+        def start(graph: Any, state: Any) -> None:
+            tasks = len(state["ready"]) + len(state["waiting"])
+            advances.append(contexts.enter_context(progress.loop(tasks)))
+
+        # Only the local schedulers call back; a cluster returns at once, with futures.
+        contexts.enter_context(Callback(start_state=start, posttask=lambda *task: advances[-1](1)))
+        collections = dask.persist(*collections)
+    if not advances:
+        from distributed import as_completed, futures_of
+
+        futures = futures_of(collections)
+        with progress.loop(len(futures)) as advance:
+            for _ in as_completed(futures):
+                advance(1)
+    return collections

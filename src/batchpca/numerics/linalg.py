@@ -1,0 +1,62 @@
+"""What the array code needs of a back end."""
+
+import functools
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Sequence
+from typing import Any, TypeVar
+
+from batchpca import progress
+from batchpca.arrays import Array
+from batchpca.numerics.moments import Scatter, block_scatter
+from batchpca.numerics.tile import Tile
+
+Sum = TypeVar("Sum")
+
+
+class LinearAlgebra(ABC):
+    """Decompositions take stacks of finite float64 matrices. An item that fails is NaN."""
+
+    @abstractmethod
+    def eigh(self, matrices: Array, width: int) -> tuple[Array, Array]:
+        """Return descending eigenvalues, and up to `width` eigenvectors in rows."""
+
+    @abstractmethod
+    def svd(self, matrices: Array) -> tuple[Array, Array]:
+        """Return descending singular values, and as many right singular vectors in rows."""
+
+    @abstractmethod
+    def orthonormalise(self, rows: Array) -> Array:
+        """Return the Q of a QR factorisation of rows whose lengths are at most about 1."""
+
+    def leading(self, matrix: Array, count: int) -> tuple[Array, Array] | None:
+        """Return the largest eigenvalues of one matrix and their vectors, if that saves time."""
+        return None
+
+    def fold(
+        self,
+        work: Callable[[slice], Sum],
+        add: Callable[[Sum, Sum], Sum],
+        spans: Sequence[slice],
+        size: int,
+    ) -> Sum:
+        """Add up, in order, what `work` gives for each span. Each of those takes `size` bytes."""
+        if len(spans) == 1:
+            return work(spans[0])
+        with progress.loop(len(spans)) as advance:
+            return functools.reduce(add, (reported(work(span), advance) for span in spans))
+
+    def scatter_spans(self, tile: Tile) -> list[slice]:
+        return tile.blocks()
+
+    def scatter(self, tile: Tile, reference: Array, span: slice) -> Scatter:
+        """Return the moments of some rows of each table."""
+        return block_scatter(tile, reference, span)
+
+    def add_sparse_products(self, rows: Any, total: Array) -> None:
+        """Add the products of the columns of a CSR matrix to `total`, or to its lower triangle."""
+        total += (rows.T @ rows).toarray()
+
+
+def reported(result: Sum, advance: Callable[[int], None]) -> Sum:
+    advance(1)
+    return result

@@ -1,0 +1,248 @@
+"""The products of one sparse table, which is centred only implicitly.
+
+Subtracting the mean's part afterwards cancels only in a column whose mean is large beside its
+spread, and such a column is mostly filled. So those columns alone are shifted to near zero first.
+"""
+
+import itertools
+import math
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+
+from batchpca import progress
+from batchpca.arrays import Array, Namespace, move, namespace, put
+from batchpca.numerics.linalg import LinearAlgebra
+from batchpca.numerics.moments import Scatter
+from batchpca.numerics.tables import Tables, added
+from batchpca.numerics.tile import Lazy, Options, Tile, spans_of
+
+_CHUNK_ENTRIES = 2**19
+_SAMPLED_ENTRIES, _FEWEST_SAMPLED, _MOST_SAMPLED = 2**21, 3, 255
+# A mean of more than about ten deviations costs two digits.
+_LARGEST_SQUARED_MEAN = 100
+# A product with a sparse entry takes about as long as with this many dense ones.
+_SPARSE_COST = 8
+
+
+class SparseTable(Lazy):
+    """A CSR matrix of SciPy or CuPy, as a tile of one table."""
+
+    def __init__(self, matrix: Any) -> None:
+        self.matrix, self.dtype, self.shape = matrix, matrix.dtype, (1, *matrix.shape)
+
+    @property
+    def xp(self) -> Namespace:
+        return namespace(self.matrix.data)
+
+    def block(self, rows: slice, columns: slice) -> Array:
+        return self.matrix[rows, columns].toarray()[None]
+
+    def spans(self) -> list[slice]:
+        """Return spans of rows with about equally many entries."""
+        n, ends = self.shape[1], move(self.matrix.indptr, np)
+        size = max(_CHUNK_ENTRIES, self.shape[2])
+        edges = np.searchsorted(ends + np.arange(n + 1), np.arange(0, int(ends[-1]) + n, size))
+        return list(itertools.starmap(slice, itertools.pairwise(np.unique([*edges, n]).tolist())))
+
+    def chunk(self, span: slice, weights: Array = None, factors: Array = None) -> Any:
+        """Return a float64 copy of some rows, without the entries of those that have no weight."""
+        rows = self.matrix[span].astype(np.float64)
+        rows = rows.copy() if span.stop - span.start == self.shape[1] else rows
+        rows.sum_duplicates()
+        if factors is not None:
+            rows.data *= factors[rows.indices]
+        if weights is not None:
+            put(rows.data, 0, for_entries(rows, weights) == 0)
+        return rows
+
+    def usual_row(self, weights: Array = None) -> Array:
+        """Return each column's median in a sample: one of its values, and 0 for a sparse one."""
+        xp, (_, n, p) = self.xp, self.shape
+        places = xp.arange(n) if weights is None else xp.flatnonzero(weights)
+        count = min(max(_SAMPLED_ENTRIES // p, _FEWEST_SAMPLED), _MOST_SAMPLED)
+        if not len(places):
+            return xp.zeros(p)
+        sample = self.matrix[places[:: -(-len(places) // count)]].toarray().astype(np.float64)
+        median = xp.sort(sample, axis=0)[len(sample) // 2]
+        return xp.where(xp.isfinite(median), median, 0.0)
+
+    def extremes(self, tile: Tile) -> tuple[Array, Array]:
+        xp = self.xp
+        high = low = None
+        for span in self.spans():
+            rows = self.chunk(span)
+            if tile.is_weighted:
+                rows = rows[xp.flatnonzero(tile.row_weights(span)[0])]
+            if rows.shape[0]:
+                # SciPy's own `max` passes over NaN in some versions.
+                broken = xp.bincount(rows.indices, xp.isnan(rows.data), self.shape[2]) > 0
+                own = [
+                    xp.where(broken, np.nan, m.toarray().reshape(1, -1))
+                    for m in (rows.max(axis=0), rows.min(axis=0))
+                ]
+                high, low = (
+                    own if high is None else (xp.maximum(high, own[0]), xp.minimum(low, own[1]))
+                )
+        return (xp.zeros((1, self.shape[2])),) * 2 if high is None else (high, low)
+
+
+def for_entries(rows: Any, numbers: Array) -> Array:
+    """Repeat a number for each row of a CSR matrix for each of its entries."""
+    xp = namespace(numbers)
+    if xp is np:
+        return np.repeat(numbers, np.diff(rows.indptr))
+    return numbers[xp.searchsorted(rows.indptr, xp.arange(len(rows.data)), side="right") - 1]
+
+
+def shifted(rows: Any, shift: Array) -> Any:
+    """Subtract `shift` from every row, which fills the columns where it is not zero."""
+    xp = namespace(shift)
+    columns, count = xp.flatnonzero(shift), rows.shape[0]
+    if not len(columns):
+        return rows
+    parts = (
+        xp.tile(shift[columns], count),
+        xp.tile(columns, count),
+        xp.arange(count + 1) * len(columns),
+    )
+    return rows - type(rows)(parts, shape=rows.shape)
+
+
+class SparseTables(Tables):
+    """A centred table is its shifted and weighted rows, less the weights' roots times a mean."""
+
+    def __init__(self, tile: Tile, options: Options, linalg: LinearAlgebra) -> None:
+        self.tile, self.options, self.linalg, self._whole = tile, options, linalg, None
+        self._table: SparseTable = tile.data
+        xp, (_, n, p) = tile.xp, tile.data.shape
+        self.entries = _SPARSE_COST * (tile.data.matrix.nnz + n + p)
+        self._spans = self._table.spans()
+        self._weights = tile.row_weights(slice(0, n))[0] if tile.is_weighted else None
+        self._total = float(n) if self._weights is None else self._weights.sum()
+        self._factors = None if tile.factors is None else tile.factors[0, 0]
+        self._reference = None
+        self._shift = xp.zeros(p)
+        if options.center:
+            self._shift_to(self._table.usual_row(self._weights))
+        self._is_surveyed = False
+
+    def _shift_to(self, row: Array) -> None:
+        self._reference = row[None, None]
+        self._shift = row if self._factors is None else row * self._factors
+
+    def _roots(self, span: slice) -> Array:
+        xp = self.tile.xp
+        return (
+            xp.ones(span.stop - span.start)
+            if self._weights is None
+            else xp.sqrt(self._weights[span])
+        )
+
+    def _chunk(self, span: slice) -> Any:
+        weights = None if self._weights is None else self._weights[span]
+        rows = shifted(self._table.chunk(span, weights, self._factors), self._shift)
+        if weights is not None:
+            rows.data *= for_entries(rows, self._roots(span))
+        return rows
+
+    def _over_chunks(self, work: Callable[[slice], Array], size: int) -> Array:
+        return self.linalg.fold(work, added, self._spans, size)
+
+    def survey(self) -> None:
+        if self._is_surveyed:
+            return
+        xp, p = self.tile.xp, self.tile.data.shape[2]
+
+        def work(span: slice) -> Array:
+            rows = self._chunk(span)
+            squares = (
+                xp.bincount(rows.indices, rows.data * rows.data, p) if rows.nnz else xp.zeros(p)
+            )
+            return xp.stack([rows.T @ self._roots(span), squares])
+
+        for is_last in (False, True):
+            sums, squares = self._over_chunks(work, 16 * p)
+            offset = sums / self._total * self.options.center
+            scatter = xp.maximum(squares - sums * offset, 0)
+            is_far = sums * offset > _LARGEST_SQUARED_MEAN * scatter
+            if is_last or not is_far.any():
+                break
+            # The sample misled, as it can when weights differ widely.
+            shift = self._shift + xp.where(is_far, offset, 0.0)
+            self._shift_to(shift if self._factors is None else shift / self._factors)
+        self._set_mean(offset[None])
+        self.variances, self._is_surveyed = scatter[None] / self.tile.divisors[:, None], True
+
+    def scatter(self) -> Scatter:
+        self.survey()
+        xp, p, offset = self.tile.xp, self.tile.data.shape[2], self._offset[0]
+        matrix = xp.zeros((p, p))
+        with progress.loop(len(self._spans)) as advance:
+            for span in self._spans:
+                self.linalg.add_sparse_products(self._chunk(span), matrix)
+                advance(1)
+        _mirror(matrix)
+        for span in spans_of(p, max(1, _CHUNK_ENTRIES // p)):
+            matrix[span] -= self._total * (offset[span, None] * offset)
+        matrix[xp.arange(p), xp.arange(p)] = self.variances[0] * self.tile.divisors
+        return Scatter(xp.full(1, 1.0) * self._total, self._offset, matrix[None])
+
+    def grams(self) -> Array:
+        self.survey()
+        xp, (_, n, p) = self.tile.xp, self.tile.data.shape
+        factors, everything = self._column_factors() * xp.ones(p), slice(0, n)
+        rows, roots, offset = (
+            self._chunk(everything),
+            self._roots(everything),
+            self._offset[0] * factors,
+        )
+        rows.data *= factors[rows.indices]
+        gram = xp.zeros((n, n))
+        self.linalg.add_sparse_products(rows.T.tocsr(), gram)
+        _mirror(gram)
+        crossed = rows @ offset - roots * (offset @ offset) / 2
+        gram -= crossed[:, None] * roots
+        gram -= roots[:, None] * crossed
+        return gram[None]
+
+    def lift(self, weights: Array) -> Array:
+        def work(span: slice) -> Array:
+            own = weights[0, :, span]
+            return (self._chunk(span).T @ own.T).T - (own @ self._roots(span))[
+                :, None
+            ] * self._offset
+
+        size = 8 * weights.shape[1] * self.tile.data.shape[2]
+        return (self._over_chunks(work, size) * self._column_factors())[None]
+
+    def apply(self, rows: Array) -> Array:
+        factors = self._column_factors()
+        columns = self.tile.xp.ascontiguousarray((rows * factors).T)
+        centre = self._offset @ columns
+
+        def work(span: slice) -> Array:
+            chunk = self._chunk(span)
+            return chunk.T @ (chunk @ columns - self._roots(span)[:, None] * centre)
+
+        # The centred scores sum to zero, so the mean's part of the second product vanishes.
+        return self._over_chunks(work, rows.nbytes).T * factors
+
+
+def tables_of(tile: Tile, options: Options, linalg: LinearAlgebra) -> Tables:
+    data = tile.data
+    is_sparse = isinstance(data, SparseTable) and _SPARSE_COST * data.matrix.nnz < math.prod(
+        data.shape
+    )
+    # A well filled matrix is quicker in dense blocks.
+    return (SparseTables if is_sparse else Tables)(tile, options, linalg)
+
+
+def _mirror(matrix: Array) -> None:
+    """Copy the lower triangle to the upper."""
+    xp, order = namespace(matrix), len(matrix)
+    for span in spans_of(order, 256):
+        matrix[: span.start, span] = matrix[span, : span.start].T
+        corner = xp.tril(matrix[span, span])
+        matrix[span, span] = corner + xp.tril(corner, -1).T
