@@ -38,7 +38,7 @@ returns = pd.DataFrame(common + rng.standard_normal((len(days), 12)), days)
 windows = bp.pca(bp.rolling(returns, 120), 3, keep_spectrum=True)
 
 left, right = pair(None, None)
-plot.biplot(result, wine, "cultivar", ax=left).set_title("One table: 178 wines")
+plot.scores(result, wine, "cultivar", ax=left).set_title("One table: 178 wines")
 plot.over_items(windows, ax=right).set_title(f"{len(windows)} windows of simulated returns")
 save("overview")
 
@@ -52,7 +52,7 @@ plot.scores(result, wine, "cultivar", ax=left)
 plot.scores(result, wine, "alcohol", components=(0, 1, 2), ax=right)
 save("scores")
 
-left, right = pair(None, None)
+left, right = plt.subplots(1, 2, figsize=(11, 4.6), width_ratios=(1, 2.5), layout="constrained")[1]
 plot.loadings(result, ax=left)
 plot.biplot(result, wine, "cultivar", ax=right)
 save("loadings")

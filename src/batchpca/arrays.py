@@ -68,6 +68,10 @@ def as_real_array(value: Any, name: str) -> Array:
     else:
         try:
             array = np.asarray(value)
+        except RuntimeError:
+            for i, part in enumerate(value if isinstance(value, list | tuple) else ()):
+                foreign.refuse_gradients(part, f"{name}[{i}]")
+            raise
         except ValueError as error:
             raise ValueError(f"{name} is not a rectangular array: {error}") from None
     if array.dtype.kind not in "fiub":

@@ -33,7 +33,7 @@ def host_kind_of(value: Any) -> Kind | None:
     return kind if kind in ("torch", "jax") else None
 
 
-def _refuse_gradients(value: Any, name: str) -> None:
+def refuse_gradients(value: Any, name: str) -> None:
     if getattr(value, "requires_grad", False):
         raise TypeError(
             f"{name} requires gradients, which PCA here would lose; pass {name}.detach()."
@@ -42,7 +42,7 @@ def _refuse_gradients(value: Any, name: str) -> None:
 
 def as_numpy_array(value: Any, name: str) -> Any:
     """View a torch or JAX array on the CPU. NumPy has no bfloat16, which becomes float32."""
-    _refuse_gradients(value, name)
+    refuse_gradients(value, name)
     if kind_of(value) == "torch":
         is_short = value.is_floating_point() and value.itemsize < 4
         return (value.float() if is_short else value).resolve_conj().resolve_neg().numpy()
@@ -97,7 +97,7 @@ def as_cupy_array(value: Any, name: str) -> Any:
     if kind_of(value) is None:
         return value
     cupy = importlib.import_module("cupy") if "cupy" in sys.modules else require_cupy()
-    _refuse_gradients(value, name)
+    refuse_gradients(value, name)
     if _uses_dlpack(value):
         return cupy.from_dlpack(value)
     # CuPy would wait for the array's stream, on which our work is ordered anyway.

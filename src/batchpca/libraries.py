@@ -77,10 +77,12 @@ class NarwhalsFrame:
     index = None
 
     def __init__(self, frame: Any) -> None:
-        self._frame, schema = frame, frame.schema
+        self._frame = frame
         self.library: str = frame.implementation.value
-        self.names: tuple[Hashable, ...] = tuple(schema)
-        self.types: list[Any] = list(schema.values())
+        self.names: tuple[Hashable, ...] = tuple(frame.columns)
+        # narwhals' dtypes mirror those of polars, and translating each slows a wide frame down.
+        is_polars = self.library == "polars"
+        self.types: list[Any] = frame.to_native().dtypes if is_polars else frame.schema.dtypes()
 
     @staticmethod
     def numpy_type(own: Any) -> DType | None:
@@ -100,8 +102,9 @@ class NarwhalsFrame:
     def to_numpy(self, places: list[int] | None, dtype: DType) -> Any:
         nw, frame = _narwhals(), self._frame if places is None else self._frame[:, places]
         types = self.types if places is None else [self.types[i] for i in places]
-        # polars would make 128-bit integers of UInt64 beside signed ones.
-        if dtype.kind == "f" and {type(own).__name__ for own in types} & {*_WIDE_NAMES, "UInt64"}:
+        # polars gives NumPy no 128-bit integers, and makes them of UInt64 beside signed ones.
+        is_wide = {type(own).__name__ for own in types} & {*_WIDE_NAMES, "UInt64"}
+        if is_wide and dtype.kind == "f" and self.library == "polars":
             frame = frame.select(nw.all().cast(nw.Float64))
         array = frame.to_numpy()
         has_nulls = dtype.kind != "f" and array.dtype.kind in "fO"
@@ -121,7 +124,10 @@ def open_frame(value: Any, needed: Collection[Hashable] | None = None) -> Frame 
     frame = nw.from_native(value, pass_through=True)
     if isinstance(frame, nw.LazyFrame):
         if needed is not None:
-            frame = frame.drop(set(frame.collect_schema()).difference(needed))
+            names, wanted = frame.collect_schema().names(), set(needed)
+            # By place, since polars takes some names for patterns. An error needs only the names.
+            places = [i for i, name in enumerate(names) if name in wanted]
+            frame = frame.select(nw.nth(places)) if wanted <= set(names) else frame.head(0)
         frame = frame.collect()
     if not isinstance(frame, nw.DataFrame):
         return None
@@ -184,11 +190,15 @@ def make_frame(columns: dict[Hashable, Any], library: str) -> Any:
     """Return a frame of `library` from NumPy arrays, lists and columns."""
     if library == "pandas":
         return require("pandas", "frames").DataFrame(columns)
-    # The others take text and other objects only as lists.
-    columns = {
-        str(name): values.tolist()
-        if isinstance(values, np.ndarray) and values.dtype.kind in "OUT"
-        else values
-        for name, values in columns.items()
-    }
+    columns = {str(name): _portable(values) for name, values in columns.items()}
     return _narwhals().from_dict(columns, backend=library).to_native()
+
+
+def _portable(values: Any) -> Any:
+    """polars and Arrow take objects only in a list, and few of NumPy's units of time."""
+    if is_pandas(values, "Index"):
+        return values.tolist()
+    if not isinstance(values, np.ndarray) or values.dtype.kind in "biuf":
+        return values
+    is_timed = values.dtype.kind in "mM" and np.datetime_data(values.dtype)[0] in ("ms", "us", "ns")
+    return values if is_timed else values.tolist()

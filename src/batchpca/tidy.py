@@ -36,7 +36,7 @@ def tidy_frame(
         columns += [(name, flat[name][items]) for name in _PER_ITEM if name in flat]
         columns.append(("valid", flat["status"][items] == 0))
     if per == "component" and "components" in flat:
-        columns += zip(names, _of_kept(flat["components"], items, columns[0][1]).T, strict=True)
+        columns += zip(names, _of_kept(flat, "components", items, columns[0][1]).T, strict=True)
     labels = _labels(shape, index, heading.title if heading else None, items)
     # The result's own names stay as they are; a label or a feature gives way.
     unique = _uniquely_named(columns + labels)
@@ -44,15 +44,14 @@ def tidy_frame(
     return libraries.make_frame(dict(ordered), heading.library if heading else "pandas")
 
 
-def _of_kept(array: Array, items: Array, numbers: Array) -> Array:
+def _of_kept(flat: dict[str, Array], name: str, items: Array, numbers: Array) -> Array:
     """Return the entries for components numbered from 1. Component 0 explains nothing."""
-    if not array.shape[1]:
-        return np.zeros((len(items), *array.shape[2:]), array.dtype)
-    return array[items, np.maximum(numbers - 1, 0)]
-
-
-def _metric(flat: dict[str, Array], name: str, items: Array, numbers: Array) -> Array:
-    return np.where(flat["status"][items] == 0, _of_kept(flat[name], items, numbers), np.nan)
+    array = flat[name]
+    if array.shape[1]:
+        return array[items, np.maximum(numbers - 1, 0)]
+    nothing = np.zeros((len(items), *array.shape[2:]), array.dtype)
+    nothing[flat["status"][items] != 0] = np.nan
+    return nothing
 
 
 def _components(flat: dict[str, Array]) -> tuple[Array, Columns]:
@@ -61,14 +60,14 @@ def _components(flat: dict[str, Array]) -> tuple[Array, Columns]:
     lengths = np.maximum(kept, 1)
     items = np.repeat(np.arange(len(kept)), lengths)
     numbers = np.arange(len(items)) - (lengths.cumsum() - lengths)[items] + (kept[items] > 0)
-    metrics = [(name, _metric(flat, name, items, numbers)) for name in _PER_COMPONENT]
+    metrics = [(name, _of_kept(flat, name, items, numbers)) for name in _PER_COMPONENT]
     return items, [("component", numbers), *metrics]
 
 
 def _items(flat: dict[str, Array]) -> tuple[Array, Columns]:
     kept = flat["n_components"]
     items = np.arange(len(kept))
-    reached = _metric(flat, "cumulative_ratio", items, kept)
+    reached = _of_kept(flat, "cumulative_ratio", items, kept)
     return items, [("n_components", kept[items]), ("cumulative_ratio", reached)]
 
 

@@ -9,15 +9,14 @@ from batchpca.arguments import is_integer
 from batchpca.arrays import Array
 from batchpca.frames import check_same_rows, column_of, is_column_name
 from batchpca.plot import colours
-from batchpca.plot.canvas import LITERAL, axes, check_single, module, name_ticks, on_host
+from batchpca.plot.canvas import LITERAL, axes, check_single, name_ticks, on_host
 from batchpca.results import PCAResult
 from batchpca.tidy import default_names
 
 _MOST_ARROWS = 12
 _MOST_NAMED_FEATURES, _MOST_NAMED_COMPONENTS = 30, 10
 _MOST_PRINTED = (20, 8)
-# The height of a line of text, as a share of the longest arrow.
-_LINE = 0.085
+_NAME_POINTS = 8
 
 
 def _checked_components(result: PCAResult, components: Any, counts: tuple[int, ...]) -> list[int]:
@@ -147,21 +146,38 @@ def biplot(
     shown = np.sort(np.argsort(-lengths, kind="stable")[:_MOST_ARROWS])
     reach = 0.8 * abs(points[np.isfinite(points)]).max(initial=0) or 1.0
     tips = arrows[shown] * (reach / (lengths.max() or 1))
-    spots = _spread_out(tips, _LINE * reach)
-    halo = [module("patheffects").withStroke(linewidth=2.5, foreground="white")]
+    spots = _make_room(ax, tips, [len(str(names[i])) for i in shown])
+    backing = {"facecolor": "white", "alpha": 0.7, "linewidth": 0, "pad": 0.5}
     for i, tip, spot in zip(shown, tips, spots, strict=True):
         arrow = {"arrowstyle": "-|>", "color": "0.2", "shrinkA": 0, "shrinkB": 0}
         ax.annotate("", tip, (0, 0), arrowprops=arrow)
         ax.plot(*np.transpose([tip, spot]), color="0.4", linewidth=0.6, linestyle=":")
         side = "left" if tip[0] >= 0 else "right"
-        style = {"ha": side, "va": "center", "size": "small", "path_effects": halo, "zorder": 4}
+        style = {
+            "ha": side,
+            "va": "center",
+            "size": _NAME_POINTS,
+            "bbox": backing,
+            "zorder": 4,
+        }
         ax.text(*spot, str(names[i]), **style, **LITERAL)
-    # Leave room for the names, which matplotlib does not count as data.
-    widths = np.array([len(str(names[i])) for i in shown]) * 0.6 * _LINE * reach
-    ax.update_datalim(spots + np.copysign(np.minimum(widths, reach), spots[:, 0])[:, None] * [1, 0])
     ax.set_aspect("equal", adjustable="datalim")
     ax.autoscale_view()
     return ax
+
+
+def _make_room(ax: Any, tips: Array, letters: list[int]) -> Array:
+    """Return the spots for names, and widen the axes for them; text does not count as data."""
+    # In points, less what a legend and the margins will take.
+    size = 0.75 * ax.bbox.size * 72 / ax.figure.dpi
+    widths = np.minimum(0.5 * _NAME_POINTS * np.array(letters), 0.3 * size[0])
+    ax.update_datalim([*tips, (0, 0)])
+    # Wider limits make a point stand for more, which widens the names in turn.
+    for _ in range(3):
+        unit = (ax.dataLim.size / size).max()
+        spots = _spread_out(tips, _NAME_POINTS * unit)
+        ax.update_datalim(spots + np.copysign(widths * unit, spots[:, 0])[:, None] * [1, 0])
+    return spots
 
 
 def _spread_out(tips: Array, gap: float) -> Array:
