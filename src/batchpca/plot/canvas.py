@@ -61,7 +61,8 @@ def check_single(result: Any, *allowed: type) -> None:
 
 def count_components(ax: Any, length: int, label: str) -> Array:
     """Number the x axis from 1, and return those numbers."""
-    ax.xaxis.set_major_locator(module("ticker").MaxNLocator(integer=True, min_n_ticks=1))
+    locator = module("ticker").MaxNLocator("auto", steps=[1, 2, 5, 10], integer=True, min_n_ticks=1)
+    ax.xaxis.set_major_locator(locator)
     margin = max(0.5, 0.02 * length)
     ax.set(xlabel=label, xlim=(1 - margin, max(length, 1) + margin))
     return np.arange(1, length + 1)

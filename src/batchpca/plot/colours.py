@@ -12,6 +12,7 @@ from batchpca.plot.canvas import LITERAL, labels_on_host, legend_beside, module
 
 _MOST_COLOURS = 20
 _MOST_VECTOR_POINTS = 5000
+_MOST_TURNS = 40
 _UNNAMED = "0.8"
 
 
@@ -61,9 +62,12 @@ def scatter(ax: Any, points: Array, labels: tuple[Array, Any] | None, title: Any
         for i, colour in zip(shown.tolist(), _colours(len(shown)), strict=False)
     ]
     groups += [(name, _UNNAMED, rows) for name, rows in unnamed.items() if len(rows)]
-    for name, colour, rows in groups:
-        depth = 0.9 if colour == _UNNAMED else 1
-        ax.scatter(*points[rows].T, color=colour, label=name, zorder=depth, **style)
+    # In a dense cloud the groups take turns, or the last would hide the others.
+    turns = min(-(-n // _MOST_VECTOR_POINTS), _MOST_TURNS)
+    for turn in range(turns):
+        for _, colour, rows in groups:
+            depth = 0.9 if colour is _UNNAMED else 1
+            ax.scatter(*points[rows[turn::turns]].T, color=colour, zorder=depth, **style)
     line = module("lines").Line2D
     handles = [line([], [], marker="o", linestyle="", color=colour) for _, colour, _ in groups]
     legend_beside(ax, handles, [name for name, _, _ in groups], title)

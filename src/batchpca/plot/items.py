@@ -173,5 +173,5 @@ def spectrum_band(result: QualityMetrics, coverage: float = 0.9, *, ax: Any = No
     label = f"middle {100 * coverage:g}%"
     ax.fill_between(span, low, high, color=line.get_color(), alpha=0.25, linewidth=0, label=label)
     ax.set_ylabel("explained variance")
-    ax.legend(loc="upper right")
+    ax.legend(loc="best")
     return ax

@@ -14,7 +14,7 @@ from batchpca.results import PCAResult
 from batchpca.tidy import default_names
 
 _MOST_ARROWS = 12
-_MOST_NAMED_FEATURES, _MOST_NAMED_COMPONENTS = 30, 10
+_MOST_NAMED_FEATURES, _MOST_NAMED_COMPONENTS = 30, 8
 _MOST_PRINTED = (20, 8)
 _NAME_POINTS = 8
 
@@ -109,7 +109,9 @@ def loadings(
     )
     values, ax = values[chosen].T, axes(ax)
     limit = float(abs(values).max())
-    image = ax.imshow(values, cmap="RdBu_r", vmin=-limit, vmax=limit, aspect="auto")
+    image = ax.imshow(
+        values, cmap="RdBu_r", vmin=-limit, vmax=limit, aspect="auto", interpolation="nearest"
+    )
     ax.figure.colorbar(image, ax=ax, label="loading")
     name_ticks(ax.xaxis, [f"PC{c + 1}" for c in chosen], _MOST_NAMED_COMPONENTS)
     name_ticks(ax.yaxis, names, _MOST_NAMED_FEATURES)
@@ -147,7 +149,7 @@ def biplot(
     reach = 0.8 * abs(points[np.isfinite(points)]).max(initial=0) or 1.0
     tips = arrows[shown] * (reach / (lengths.max() or 1))
     spots = _make_room(ax, tips, [len(str(names[i])) for i in shown])
-    backing = {"facecolor": "white", "alpha": 0.7, "linewidth": 0, "pad": 0.5}
+    backing = {"facecolor": "white", "alpha": 0.55, "linewidth": 0, "pad": 0.5}
     for i, tip, spot in zip(shown, tips, spots, strict=True):
         arrow = {"arrowstyle": "-|>", "color": "0.2", "shrinkA": 0, "shrinkB": 0}
         ax.annotate("", tip, (0, 0), arrowprops=arrow)

@@ -28,7 +28,7 @@ def scree(result: QualityMetrics, *, ax: Any = None) -> Any:
     ax.update_datalim([(1, 0)])
     ax.autoscale(axis="y")
     if ax.get_legend_handles_labels()[0]:
-        ax.legend(loc="upper right")
+        ax.legend(loc="best")
     return ax
 
 
