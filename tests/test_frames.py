@@ -243,12 +243,6 @@ def test_no_copy_of_a_frame_in_one_block():
         assert np.shares_memory(bp.rolling(frame, 5).table, table)
 
 
-def test_groups_of_a_large_frame(make):
-    table, labels = np.tile(X, (2500, 1)), np.arange(100_000) % 7
-    found = bp.spectrum(bp.groups(make(columns(table, key=labels)), "key"))
-    assert_allclose(found, [spectrum_of(table[i::7]) for i in range(7)])
-
-
 def test_a_lazy_frame_computes_only_the_columns_of_the_result():
     failing = pl.LazyFrame(columns(note=LABELS)).with_columns(pl.col("note").cast(pl.Int64))
     result = bp.pca(pl.DataFrame(columns()))

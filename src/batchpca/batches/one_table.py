@@ -29,20 +29,14 @@ if TYPE_CHECKING:
     from batchpca.outputs import Window
 
 _BLOCK_ELEMENTS = 2**18
-_CACHED_BYTES = 2**21
 
 
 class OneTable(Batch):
     weights: Array = None
     """One for each row of the table."""
-    picks_rows = True
-    """Whether items take rows from all over the table."""
 
     def __init__(self, X: Any, wanted: Wanted = EVERY_COLUMN) -> None:
         table, self.origin = read_array(X, "X", wanted)
-        if self.origin.heading and self.picks_rows and table.nbytes > _CACHED_BYTES:
-            # A frame is stored by columns, where each row that is picked misses the cache p times.
-            table = np.ascontiguousarray(table)
         self.sample = self.table = table
         if table.ndim != 2 or not table.shape[1]:
             raise ValueError(

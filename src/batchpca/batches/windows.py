@@ -35,8 +35,6 @@ def _last_rows(batch: OneTable, first: int, step: int) -> Array:
 
 
 class Rolling(OneTable):
-    picks_rows = False
-
     def __init__(self, X: Any, window: Any, step: Any) -> None:
         super().__init__(X, _BESIDE_DATES)
         self._window = _check_length(window, "window", len(self.table))
@@ -78,7 +76,6 @@ class Rolling(OneTable):
 
 class Expanding(OneTable):
     is_ragged = True
-    picks_rows = False
     _decay = 1.0
 
     def __init__(self, X: Any, min_periods: Any) -> None:
