@@ -153,3 +153,17 @@ def test_on_a_device(cupy):
     )
     reference.assert_pca(reference.on_host(bp.pca(moments)), table, 3)
     reference.assert_pca(bp.pca(pickle.loads(pickle.dumps(moments))), table, 3)
+
+
+def test_frames_are_matched_by_name():
+    pandas = pytest.importorskip("pandas")
+    frame = pandas.DataFrame(G(20, 3) * [1, 2, 3], columns=list("abc"))
+    moments = pickle.loads(pickle.dumps(bp.Moments().update(frame[:9])))
+    moments.update(frame[9:19][["c", "a", "b"]]).update(frame.iloc[19][::-1])
+    result = bp.pca(moments)
+    reference.assert_pca(result, frame.to_numpy(), 3)
+    assert result.feature_names == ("a", "b", "c")
+    with pytest.raises(ValueError, match="no column 'b'"):
+        moments.update(frame.rename(columns={"b": "x"}))
+    with pytest.raises(ValueError, match="different columns"):
+        moments + bp.Moments().update(frame[["c", "a", "b"]])

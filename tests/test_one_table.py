@@ -32,6 +32,7 @@ X = G(10, 2)
         (lambda: bp.groups(X, ["a"] * 9 + [None]), ValueError, r"labels\[9\] is None"),
         (lambda: bp.groups(X, np.array([0] * 9 + ["NaT"], "M8[s]")), ValueError, r"\[9\] is NaT"),
         (lambda: bp.groups(X, np.ma.masked_equal(range(10), 4)), ValueError, r"\[4\] is masked"),
+        (lambda: bp.groups(X, [(1, np.nan)] * 10), ValueError, r"\[0\] is \(1, nan\)"),
         (lambda: bp.groups(X, [1, "1"] * 5), TypeError, "cannot be sorted"),
         (lambda: bp.groups(X, [[1]] * 10), TypeError, "numbers, text, dates or tuples"),
         (lambda: bp.subsets(X, np.array([[0, 1], [10, 2]])), ValueError, r"\[1, 0\] is 10.*0 to 9"),

@@ -3,12 +3,11 @@
 from typing import Any
 
 import dask
-import dask.array as da
 import numpy as np
 
 from batchpca.arrays import Array
 from batchpca.backends.threads import as_one_task
-from batchpca.distributed.graphs import axis_names, meta_like, whole
+from batchpca.distributed.graphs import axis_names, meta_like, over_blocks, whole
 from batchpca.origin import Origin
 from batchpca.projection import Projection
 
@@ -29,7 +28,7 @@ def project(projection: Projection, rows: Any) -> Any:
     meta = meta_like(rows._meta, example.dtype, len(axes) + len(sizes))
     # As a task of its own, the model goes to each worker once.
     model = dask.delayed(projection, traverse=False)
-    return da.blockwise(
+    return over_blocks(
         _project_chunk,
         (*axes, *sizes),
         model,
@@ -38,5 +37,4 @@ def project(projection: Projection, rows: Any) -> Any:
         (*axes, "p"),
         new_axes=sizes,
         meta=meta,
-        concatenate=True,
     )

@@ -11,7 +11,7 @@ from batchpca import decomposition
 from batchpca.arguments import is_integer, seed_from
 from batchpca.arrays import Array
 from batchpca.backends.threads import as_one_task
-from batchpca.distributed.graphs import axis_names, beside, meta_like, shown, whole
+from batchpca.distributed.graphs import axis_names, beside, meta_like, over_blocks, shown, whole
 from batchpca.distributed.result import DistributedPCA
 from batchpca.status import InvalidInputError
 
@@ -56,11 +56,7 @@ def _over_chunks(
             axes,
         ]
     solve = functools.partial(_solve_chunk, verb, options | dict.fromkeys(names), names)
-    (chunks,) = shown(
-        da.blockwise(
-            solve, (*axes, *tail), *arguments, concatenate=True, token="batchpca", **keywords
-        )
-    )
+    (chunks,) = shown(over_blocks(solve, (*axes, *tail), *arguments, token="batchpca", **keywords))
     return chunks
 
 
