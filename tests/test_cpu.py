@@ -254,3 +254,12 @@ bp.pca(reference.G(8, 4, 9), 2)
     before, after = run_python("-c", code, NUMBA_DEBUG_CACHE="1").split("small job\n")
     assert "[cache]" in before
     assert after == ""
+
+
+def test_blas_is_restored_by_whichever_thread_leaves_last():
+    threadpoolctl = pytest.importorskip("threadpoolctl")
+    before = threadpoolctl.threadpool_info()
+    threads.single_threaded_blas.__enter__()
+    with ThreadPoolExecutor(1) as pool:
+        pool.submit(threads.single_threaded_blas.__exit__).result()
+    assert threadpoolctl.threadpool_info() == before

@@ -163,6 +163,7 @@ class _BlasLimit:
                 self._controller = ThreadpoolController().select(user_api="blas")
             if not self._users:
                 self._limiter = self._controller.limit(limits=1)
+                self._let_go()
             self._users += 1
 
     def __exit__(self, *error: object) -> None:
@@ -170,6 +171,13 @@ class _BlasLimit:
             self._users -= 1
             if not self._users:
                 self._limiter.restore_original_limits()
+                self._let_go()
+
+    def _let_go(self) -> None:
+        """From version 3.8, threadpoolctl would ignore every other thread's limits after ours."""
+        for library in self._controller.lib_controllers:
+            if hasattr(library, "clear_controlling_thread"):
+                library.clear_controlling_thread()
 
 
 single_threaded_blas = _BlasLimit()
