@@ -25,9 +25,7 @@ def tables(cupy, shape, dtype):
 def scaled(shape, scale):
     """Shorten the batch, or the rows of a single table."""
     count, n, p = shape
-    return (
-        (max(1, round(count * scale)), n, p) if count > 1 else (1, max(2 * p, round(n * scale)), p)
-    )
+    return (max(1, round(count * scale)), n, p) if count > 1 else (1, max(4, round(n * scale)), p)
 
 
 def beside_peers(cupy, ours, formula, arrays, target, whole=()):
@@ -66,17 +64,20 @@ def _metrics(cupy, p, dtype, scale):
     return row | {"share_of_copy_bandwidth": moved / row["ours"] / bandwidth}
 
 
-def harder(X, variant):
-    """Give the rows a strong common factor, or put a column in another unit."""
+def harder(cupy, X, variant):
+    """Give the rows a strong common factor, a decaying spectrum, or a column in another unit."""
     if variant == "spiked":
         X += X[:, :, :1] * 3
+    elif variant == "decaying":
+        X /= cupy.arange(1, X.shape[2] + 1, dtype=X.dtype)
     elif variant == "mixed units":
         X[:, :, 1] *= 1e-4
     return X
 
 
 def _decomposition(cupy, shape, dtype, k, target, variant=""):
-    X = harder(tables(cupy, shape, dtype), variant)
+    X = harder(cupy, tables(cupy, shape, dtype), variant)
+    k = min(k, *X.shape[1:])
     if k:
         formula = functools.partial(formulas.pca, by_product=False, k=k)
         return beside_peers(
@@ -182,6 +183,12 @@ def measurements(cupy, scale):
             _named(kind, shape),
             functools.partial(_of_one_table, cupy, kind, shape, count, length, target),
         )
+    for shape, k in [((1, 1_000_000, 16), 3), ((1, 200_000, 128), 10), ((1, 60_000, 784), 50),
+                     ((1, 500, 10_000), 10), ((1, 6_000, 4_000), 20)]:  # fmt: skip
+        for dtype in ("f4", "f8"):
+            shape = scaled(shape, scale)
+            name = _named(f"one table k={k}", shape, dtype)
+            yield name, functools.partial(_decomposition, cupy, shape, dtype, k, 1, "decaying")
     yield "rule mle, 100000 x 50", functools.partial(_mle, cupy, scaled((100_000, 100, 50), scale))
     for variant, dtype in [("spiked", "f4"), ("mixed units", "f8")]:
         shape = scaled((10_000, 128, 64), scale)

@@ -33,7 +33,7 @@ SWEEPS = [
 
 
 def _compare(cupy, shape, dtype, sides, variant=""):
-    X, seconds = harder(tables(cupy, shape, dtype), variant), {}
+    X, seconds = harder(cupy, tables(cupy, shape, dtype), variant), {}
     for side in sides:
         with mock.patch.multiple(policy, **SETTINGS[side]):
             bp.pca(X, 3)

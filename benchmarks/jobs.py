@@ -23,7 +23,7 @@ class Job(NamedTuple):
     loop_components: int | None = None
     """The n_components of the scikit-learn loop, where there is one."""
     own_peers: Callable | None = None
-    """Takes the arrays and the expected result; returns the seconds of each peer."""
+    """Takes the arrays and the expected result; returns each peer's seconds, and any "errors"."""
 
 
 def tables(shape, dtype=float, units=1.0, order="C"):

@@ -18,6 +18,8 @@ from pathlib import Path
 
 import batchpca as bp
 import formulas
+import frame_jobs
+import large_jobs
 import peers
 import startup
 import table_jobs
@@ -48,11 +50,14 @@ def measure(job):
         )
     if job.own_peers:
         seconds = job.own_peers(*arrays, expected)
+    errors = seconds.pop("errors", None)
     fastest = min(seconds.keys() - {HAND_THREADED}, key=seconds.get)
     row = {
         "job": job.name, "shape": job.shape, "seconds": ours, "peer_seconds": seconds,
         "fastest_peer": fastest, "ratio": seconds[fastest] / ours, "target": job.target,
     }  # fmt: skip
+    if errors:
+        row["errors"] = errors
     if job.name.startswith("metrics"):
         written = 3 * result.explained_variance.nbytes + 2 * result.noise_variance.nbytes
         row["gigabytes_per_second"] = (arrays[0].nbytes + written) / ours / 1e9
@@ -60,7 +65,7 @@ def measure(job):
 
 
 COLUMNS = ["job", "size", "ours, ms", "fastest peer, ms", "ratio", "target"]
-COLUMNS += ["vs NumPy on threads", "vs scikit-learn", "GB/s"]
+COLUMNS += ["vs NumPy on threads", "vs scikit-learn", "GB/s", "error: ours, peer's"]
 HEADER = f"| {' | '.join(COLUMNS)} |\n|---|---|{'--:|' * (len(COLUMNS) - 2)}"
 
 
@@ -71,6 +76,7 @@ def table_row(row):
 
     target = f"{row['target']}x" if row["target"] else ""
     missed = ", **missed**" if row["ratio"] < (row["target"] or 0) else ""
+    sides = "batchpca", row["fastest_peer"]
     cells = [
         row["job"],
         " x ".join(f"{size:,}" for size in row["shape"]),
@@ -81,6 +87,7 @@ def table_row(row):
         ratio(HAND_THREADED),
         ratio("scikit-learn"),
         f"{row['gigabytes_per_second']:.0f}" if "gigabytes_per_second" in row else "",
+        ", ".join(f"{row['errors'][side]:.0e}" for side in sides) if "errors" in row else "",
     ]
     return f"| {' | '.join(cells)} |"
 
@@ -88,7 +95,17 @@ def table_row(row):
 def machine():
     from llvmlite.binding import get_host_cpu_name
 
-    packages = ["numpy", "numba", "torch", "jax", "scikit-learn"]
+    packages = [
+        "numpy",
+        "numba",
+        "torch",
+        "jax",
+        "pandas",
+        "scikit-learn",
+        "scikit-learn-intelex",
+        "dask",
+        "dask-ml",
+    ]
     return {
         "cpu": f"{platform.machine()} {get_host_cpu_name()}",
         "cores": peers.CORES,
@@ -105,7 +122,12 @@ def main():
     options = parser.parse_args()
     report = {"machine": machine(), "jobs": []}
     print(report["machine"], HEADER, sep="\n\n")
-    for job in [*all_jobs(), *table_jobs.all_jobs()]:
+    for job in [
+        *all_jobs(),
+        *table_jobs.all_jobs(),
+        *large_jobs.all_jobs(),
+        *frame_jobs.all_jobs(),
+    ]:
         if options.only in job.name:
             report["jobs"].append(measure(job))
             print(table_row(report["jobs"][-1]), flush=True)

@@ -15,7 +15,7 @@ from batchpca.numerics.tile import Tile, spans_of
 from batchpca.precision import FLOAT32, FLOAT64
 
 # Up to here the lanes, each on a segment of the rows, beat BLAS.
-_MOST_LANE_FEATURES = 160
+_MOST_LANE_FEATURES = 224
 _LANE_BLOCK_ENTRIES = 2**20
 # A thread holds its sum, the next term and a temporary, and a block of rows.
 _COPIES, _BLOCK_BYTES = 3, 2**22

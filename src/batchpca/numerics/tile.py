@@ -162,9 +162,11 @@ class Tile(NamedTuple):
             elements = _UPLOADED_ELEMENTS
         return spans_of(length, max(fewest, elements // (self.data.shape[0] * across)))
 
-    def blocks(self, fewest_rows: int = FEWEST_BLOCK_ROWS) -> list[slice]:
+    def blocks(self, fewest_rows: int = 0) -> list[slice]:
         """Return spans of rows that are small enough to copy."""
         _, n, p = self.data.shape
+        # Each block's p x p matrix costs as much to merge as a few dozen rows do to multiply.
+        fewest_rows = fewest_rows or max(FEWEST_BLOCK_ROWS, 4 * p * (self.data.shape[0] == 1))
         return self._spans(n, p, max(1, min(fewest_rows, _MOST_BLOCK_ELEMENTS // p)))
 
     def column_blocks(self) -> list[slice]:
