@@ -103,12 +103,17 @@ def _is_huge(ascending: Array) -> bool:
     return bool(ascending[0] < -(2**63) or ascending[-1] >= 2**63)
 
 
+def _is_known(label: Any) -> bool:
+    if isinstance(label, tuple):
+        return all(map(_is_known, label))
+    # pandas' NA compares to itself as NA, which is neither True nor False.
+    return label is not None and ((label == label) is True or (label == label) is np.True_)
+
+
 def is_missing(labels: Array) -> Array:
     if labels.dtype != object:
         return labels != labels
-    # pandas' NA compares to itself as NA, which is neither True nor False.
-    known = [x is not None and ((x == x) is True or (x == x) is np.True_) for x in labels]
-    return ~np.array(known, bool)
+    return ~np.array(list(map(_is_known, labels)), bool)
 
 
 def _refuse_missing(distinct: Array, codes: Array) -> None:

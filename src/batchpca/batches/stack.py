@@ -7,6 +7,7 @@ import numpy as np
 
 from batchpca.arrays import Array, Stack, move, spread
 from batchpca.batches.base import Batch, Part
+from batchpca.frames import EVERY_COLUMN, Wanted
 from batchpca.numerics.tile import Options
 from batchpca.origin import read_array
 from batchpca.weights import check_weights, without_nan
@@ -22,11 +23,11 @@ def stack_part(tables: Stack, weights: Array = None) -> Part:
 class TableStack(Batch):
     _weights: Array = None
 
-    def __init__(self, data: Any) -> None:
-        array, self.origin = read_array(data, "data")
+    def __init__(self, data: Any, name: str = "data", wanted: Wanted = EVERY_COLUMN) -> None:
+        array, self.origin = read_array(data, name, wanted)
         if array.ndim < 2 or not array.shape[-1]:
             raise ValueError(
-                f"data has shape {array.shape}; it must be (..., n, p), with n rows and at least "
+                f"{name} has shape {array.shape}; it must be (..., n, p), with n rows and at least "
                 "one feature. For a single feature pass data[:, None]."
             )
         self.sample, self._stack = array, Stack(array, 2)
