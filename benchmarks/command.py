@@ -17,15 +17,21 @@ frame = polars.read_csv(sys.argv[1])
 print(batchpca.pca(frame.select(polars.selectors.numeric()).to_numpy(), 3).noise_variance)
 """
 _REPEATS = 5
+_FILES = [
+    (150, "east", "2 labels"),
+    (1_030_000, None, "no labels"),
+    (950_000, "east", "2 labels"),
+    (950_000, "Zürich", "2 labels with accents"),
+]
 
 
-def _write(path, n, with_labels):
+def _write(path, n, site):
     rng = np.random.default_rng(0)
     frame = pl.DataFrame(rng.standard_normal((n, 20)) * np.arange(1, 21))
-    if with_labels:
+    if site:
         frame = frame.with_columns(
             day=pl.Series(np.datetime64("2000-01-01") + np.arange(n) // 100),
-            site=pl.Series(rng.choice(["north", "south", "east"], n)),
+            site=pl.Series(rng.choice(["north", "south", site], n)),
         )
     frame.write_csv(path, float_precision=6)
 
@@ -51,14 +57,14 @@ def _compare(path):
 
 
 def main():
-    print(f"{'file':<36}{'command, s':>12}{'polars + pca, s':>17}{'ratio':>7}")
+    print(f"{'file':<44}{'command, s':>12}{'polars + pca, s':>17}{'ratio':>7}")
     with tempfile.TemporaryDirectory() as folder:
         path = Path(folder, "table.csv")
-        for n, with_labels in (150, True), (1_030_000, False), (950_000, True):
-            _write(path, n, with_labels)
+        for n, site, labels in _FILES:
+            _write(path, n, site)
             ours, theirs = _compare(path)
-            name = f"{path.stat().st_size / 1e6:.3g} MB, 20 numbers" + ", 2 labels" * with_labels
-            print(f"{name:<36}{ours:>12.2f}{theirs:>17.2f}{ours / theirs:>7.2f}")
+            name = f"{path.stat().st_size / 1e6:.3g} MB, 20 numbers, {labels}"
+            print(f"{name:<44}{ours:>12.2f}{theirs:>17.2f}{ours / theirs:>7.2f}")
 
 
 if __name__ == "__main__":
