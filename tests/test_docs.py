@@ -1,26 +1,52 @@
 import doctest
-import sys
+import importlib
+import re
 
+import matplotlib
 import pytest
+from matplotlib import pyplot
 
 import batchpca as bp
 from conftest import ROOT
 
-WITH_EXAMPLES = [name for name in bp.__all__ if ">>>" in (getattr(bp, name).__doc__ or "")]
+
+def with_examples(paths):
+    return sorted(path for path in paths if ">>>" in path.read_text(encoding="utf-8"))
 
 
-@pytest.mark.parametrize("page", ["README.md", "docs/usage.md", "docs/batches.md"])
+PAGES = with_examples([ROOT / "README.md", *(ROOT / "docs").rglob("*.md")])
+MODULES = [
+    ".".join(path.relative_to(ROOT / "src").with_suffix("").parts).removesuffix(".__init__")
+    for path in with_examples((ROOT / "src").rglob("*.py"))
+]
+
+
+@pytest.fixture(autouse=True)
+def scratch_folder(monkeypatch, tmp_path):
+    """Let examples write files and draw."""
+    monkeypatch.chdir(tmp_path)
+    matplotlib.use("agg")
+    yield
+    pyplot.close("all")
+
+
+@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
 def test_examples_in_the_pages(page):
-    failed, attempted = doctest.testfile(str(ROOT / page), module_relative=False)
+    failed, attempted = doctest.testfile(str(page), module_relative=False, encoding="utf-8")
     assert attempted
     assert not failed
 
 
-@pytest.mark.parametrize("name", sorted({getattr(bp, name).__module__ for name in WITH_EXAMPLES}))
+@pytest.mark.parametrize("name", MODULES)
 def test_examples_in_the_docstrings(name):
-    failed, attempted = doctest.testmod(sys.modules[name])
+    failed, attempted = doctest.testmod(importlib.import_module(name))
     assert attempted
     assert not failed
+
+
+def test_the_reference_lists_every_public_name():
+    listed = re.findall(r"^::: batchpca\.(\w+)$", (ROOT / "docs/api.md").read_text(), re.MULTILINE)
+    assert set(bp.__all__) - set(listed) == {"__version__"}
 
 
 @pytest.mark.parametrize(

@@ -1,0 +1,254 @@
+import inspect
+import io
+import pickle
+
+import numpy as np
+import pandas
+import polars
+import pytest
+from numpy.testing import assert_allclose, assert_array_equal
+from scipy import sparse, stats
+from sklearn import datasets, decomposition
+from sklearn.base import clone
+from sklearn.exceptions import NotFittedError
+from sklearn.linear_model import LogisticRegression
+from sklearn.model_selection import GridSearchCV
+from sklearn.pipeline import make_pipeline
+from sklearn.preprocessing import StandardScaler
+from sklearn.utils import estimator_checks
+
+import batchpca as bp
+from batchpca.estimator import PCA
+
+FITTED = [
+    "components_",
+    "explained_variance_",
+    "explained_variance_ratio_",
+    "singular_values_",
+    "mean_",
+    "noise_variance_",
+    "n_components_",
+    "n_samples_",
+    "n_features_in_",
+]
+IRIS, SPECIES = datasets.load_iris(return_X_y=True)
+IRIS.setflags(write=False)
+NAMES = ["a", "b", "c", "d"]
+
+
+def table(n, p, seed=0):
+    rng = np.random.default_rng(seed)
+    return rng.standard_normal((n, p)) @ (np.eye(p) + rng.random((p, p))) + 3
+
+
+def assert_same_fit(found, expected, tolerance=1e-9):
+    for name in FITTED:
+        wanted = getattr(expected, name)
+        assert_allclose(getattr(found, name), wanted, tolerance, tolerance, err_msg=name)
+
+
+@estimator_checks.parametrize_with_checks([PCA(), PCA(1, whiten=True)])
+def test_scikit_learns_checks(estimator, check):
+    check(estimator)
+
+
+@pytest.mark.filterwarnings("ignore:X (has|does not have valid) feature names")
+@pytest.mark.parametrize(
+    "name",
+    [
+        "check_dataframe_column_names_consistency",
+        "check_get_feature_names_out_error",
+        "check_global_output_transform_pandas",
+        "check_param_validation",
+        "check_set_output_transform",
+        "check_set_output_transform_pandas",
+        "check_set_output_transform_polars",
+        "check_transformer_get_feature_names_out",
+        "check_transformer_get_feature_names_out_pandas",
+    ],
+)
+def test_the_checks_that_scikit_learn_keeps_for_its_own_estimators(name):
+    getattr(estimator_checks, name)("PCA", PCA())
+
+
+def test_the_parameters_are_scikit_learns():
+    def described(kind):
+        return [(p.name, p.kind, p.default) for p in inspect.signature(kind).parameters.values()]
+
+    assert described(PCA) == described(decomposition.PCA)
+
+
+@pytest.mark.parametrize("whiten", [False, True])
+@pytest.mark.parametrize("k", [None, 1, 3, np.int64(2), 0.9, "mle"])
+@pytest.mark.parametrize("X", [IRIS, table(300, 12), (table(50, 5) * 9).astype(int)])
+def test_agrees_with_scikit_learn(X, k, whiten):
+    ours = PCA(k, whiten=whiten).fit(X)
+    theirs = decomposition.PCA(k, whiten=whiten, svd_solver="full").fit(X)
+    assert_same_fit(ours, theirs)
+    scores = theirs.transform(X)
+    assert_allclose(ours.transform(X), scores, atol=1e-9)
+    assert_allclose(clone(ours).fit_transform(X), scores, atol=1e-9)
+    assert_allclose(ours.inverse_transform(scores), theirs.inverse_transform(scores), atol=1e-9)
+    # scikit-learn's Gaussian changes with `whiten`; the data's distribution does not.
+    theirs.set_params(whiten=False)
+    assert_allclose(ours.get_covariance(), theirs.get_covariance(), atol=1e-9)
+    assert_allclose(ours.get_precision(), theirs.get_precision(), atol=1e-9)
+    assert_allclose(ours.score_samples(X), theirs.score_samples(X))
+    assert ours.score(X) == pytest.approx(theirs.score(X))
+
+
+@pytest.mark.parametrize("solver", ["full", "covariance_eigh", "arpack", "randomized"])
+def test_the_solver_parameters_change_nothing(solver):
+    X = IRIS.copy()
+    fitted = PCA(2, svd_solver=solver, tol=0.5, iterated_power=0, random_state=3, copy=False).fit(X)
+    assert_same_fit(fitted, PCA(2).fit(IRIS), 0)
+    assert_array_equal(X, IRIS)
+
+
+@pytest.mark.parametrize(
+    "bad",
+    [{"n_components": k} for k in (-1, 1.0, 5, "kaiser", [1])]
+    + [{"svd_solver": "lu"}, {"tol": -1.0}, {"whiten": "yes"}, {"n_oversamples": 0}],
+)
+def test_a_bad_parameter_is_named(bad):
+    with pytest.raises(ValueError, match=next(iter(bad))):
+        PCA(**bad).fit(IRIS)
+
+
+def test_the_noise_of_a_wide_table_is_spread_over_all_other_directions():
+    X = table(6, 20)
+    fitted = PCA(2).fit(X)
+    assert fitted.noise_variance_ == pytest.approx(np.linalg.eigvalsh(np.cov(X.T))[:-2].mean())
+    assert np.trace(fitted.get_covariance()) == pytest.approx(X.var(axis=0, ddof=1).sum())
+    gaussian = stats.multivariate_normal(X.mean(axis=0), fitted.get_covariance())
+    assert_allclose(fitted.score_samples(X), gaussian.logpdf(X))
+
+
+def test_zero_components_keeps_none():
+    ours, theirs = PCA(0).fit(IRIS), decomposition.PCA(0).fit(IRIS)
+    assert_same_fit(ours, theirs)
+    assert ours.transform(IRIS).shape == (150, 0)
+    assert_allclose(ours.inverse_transform(ours.transform(IRIS[:1])), [IRIS.mean(axis=0)])
+    assert_allclose(ours.score_samples(IRIS), theirs.score_samples(IRIS))
+    assert_allclose(ours.get_precision(), theirs.get_precision())
+
+
+def test_a_fraction_that_is_reached_exactly_needs_no_more():
+    assert PCA(0.8).fit([[2.0, 0.0], [-2.0, 0.0], [0.0, 1.0], [0.0, -1.0]]).n_components_ == 1
+
+
+@pytest.mark.parametrize(("X", "cause"), [(np.ones((9, 4)), "no variance"), (IRIS[:1], "1 sample")])
+def test_data_without_a_variance_is_refused_and_leaves_no_stale_fit(X, cause):
+    estimator = PCA().fit(IRIS)
+    with pytest.raises(ValueError, match=cause):
+        estimator.fit(X)
+    with pytest.raises(NotFittedError):
+        estimator.transform(IRIS)
+
+
+@pytest.mark.parametrize("bad", [np.nan, np.inf])
+@pytest.mark.parametrize("k", [0, 1, 5])
+@pytest.mark.parametrize("method", ["fit", "transform", "score_samples"])
+@pytest.mark.parametrize("n", [3, 3000])
+def test_a_bad_entry_is_refused_also_where_its_loading_is_zero(method, k, bad, n):
+    estimator = PCA(k).fit(np.c_[IRIS, np.zeros(150)])
+    X = table(n + 5, 5)
+    X[-1, -1] = bad
+    with pytest.raises(ValueError, match=r"contains (NaN|infinity)"):
+        getattr(estimator, method)(X)
+
+
+def test_masked_entries_are_not_read_as_data():
+    with pytest.raises(ValueError, match="masked"):
+        PCA().fit(np.ma.masked_greater(IRIS, 7))
+
+
+def test_scores_of_the_wrong_width_are_refused():
+    with pytest.raises(ValueError, match=r"4 columns.*2 components"):
+        PCA(2).fit(IRIS).inverse_transform(IRIS)
+
+
+def test_far_from_the_origin():
+    near = np.round(table(500, 3) * 64) / 64
+    near -= near[0]
+    far = PCA().fit(near + 1.7e9)
+    assert_allclose(far.explained_variance_, np.linalg.eigvalsh(np.cov(near.T))[::-1], rtol=1e-12)
+    expected = (near - (far.mean_ - 1.7e9)) @ far.components_.T
+    assert_allclose(far.transform(near + 1.7e9), expected, atol=1e-12)
+
+
+def test_a_component_at_round_off_level_is_whitened_to_zero():
+    X = np.c_[IRIS, IRIS[:, 0] + IRIS[:, 1]]
+    fitted = PCA(whiten=True).fit(X)
+    assert_allclose(fitted.transform(X).std(axis=0, ddof=1), [1, 1, 1, 1, 0])
+    assert_allclose(fitted.inverse_transform(fitted.transform(X)), X)
+    assert np.isfinite(fitted.get_precision()).all()
+    assert np.isfinite(fitted.score(X))
+
+
+@pytest.mark.parametrize("offset", [0, 1e6])
+def test_float32_keeps_its_type_and_its_accuracy(offset):
+    X = (table(400, 4) * [1e5, 1, 1, 1] + offset).astype(np.float32)
+    single, double = PCA(2).fit(X), PCA(2).fit(X.astype(float))
+    for method in "transform", "score_samples":
+        found = getattr(single, method)(X)
+        assert found.dtype == np.float32
+        assert_allclose(found, getattr(double, method)(X), rtol=1e-3, atol=1e-3)
+    others = single.get_covariance(), single.get_precision(), single.singular_values_
+    assert {array.dtype for array in others} == {np.dtype(np.float32)}
+
+
+@pytest.mark.parametrize("dtype", [np.float32, np.float64])
+@pytest.mark.parametrize("offset", [0, 1e4])
+def test_changed_components_are_followed(dtype, offset):
+    X = (IRIS + offset).astype(dtype)
+    fitted = PCA(2).fit(X)
+    before = fitted.transform(X)
+    fitted.components_[1] *= -1
+    assert_allclose(fitted.transform(X), before * [1, -1], atol=1e-5)
+
+
+@pytest.mark.parametrize("library", [pandas, polars])
+def test_data_frames(library):
+    frame = library.DataFrame(dict(zip(NAMES, IRIS.T, strict=True)))
+    fitted = PCA(2).set_output(transform=library.__name__).fit(frame)
+    scores = fitted.transform(frame)
+    assert isinstance(scores, library.DataFrame)
+    assert list(scores.columns) == ["pca0", "pca1"]
+    assert list(fitted.feature_names_in_) == NAMES
+    assert_allclose(scores.to_numpy(), decomposition.PCA(2).fit_transform(IRIS), atol=1e-9)
+    with pytest.raises(ValueError, match="same order"):
+        fitted.transform(frame[NAMES[::-1]])
+    with pytest.warns(UserWarning, match="does not have valid feature names"):
+        fitted.transform(IRIS)
+    assert not hasattr(fitted.fit(IRIS), "feature_names_in_")
+
+
+def test_grid_search_over_a_pipeline():
+    def scores(kind):
+        pipeline = make_pipeline(StandardScaler(), kind(), LogisticRegression())
+        grid = {"pca__n_components": [1, 2, 0.99], "pca__whiten": [False, True]}
+        return GridSearchCV(pipeline, grid, cv=3).fit(IRIS, SPECIES).cv_results_["mean_test_score"]
+
+    assert_allclose(scores(PCA), scores(decomposition.PCA))
+
+
+class RecordingUnpickler(pickle.Unpickler):
+    def __init__(self, stored):
+        super().__init__(io.BytesIO(stored))
+        self.names = set()
+
+    def find_class(self, module, name):
+        self.names.add(f"{module}.{name}")
+        return super().find_class(module, name)
+
+
+@pytest.mark.parametrize("method", ["fit", "partial_fit"])
+@pytest.mark.parametrize("dtype", [np.float32, np.float64])
+def test_a_pickle_holds_only_plain_arrays_and_numbers(method, dtype):
+    frame = pandas.DataFrame(IRIS.astype(dtype), columns=NAMES)
+    fitted = getattr(PCA(2, whiten=True), method)(frame)
+    scores = fitted.transform(frame)
+    unpickler = RecordingUnpickler(pickle.dumps(fitted))
+    assert_array_equal(unpickler.load().transform(frame), scores)
+    assert {n for n in unpickler.names if not n.startswith("numpy")} == {"batchpca.estimator.PCA"}
