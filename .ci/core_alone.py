@@ -32,6 +32,7 @@ np.testing.assert_allclose(bp.spectrum(bp.rolling(table, 50))[-1], bp.spectrum(t
 
 for extra, use in {
     "sklearn": lambda: importlib.import_module("batchpca.estimator"),
+    "frames": lambda: bp.pca(table).to_frame(),
     "plot": lambda: importlib.import_module("batchpca.plot").scree(bp.pca(table)),
 }.items():
     message = "no error"

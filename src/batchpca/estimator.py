@@ -201,7 +201,7 @@ class PCA(decomposition.PCA):
 
     def _forget(self) -> None:
         for name in _FITTED:
-            vars(self).pop(name, None)
+            self.__dict__.pop(name, None)
 
     def _fit_table(self, X: Any) -> Array:
         self._check_parameters()
@@ -265,6 +265,8 @@ class PCA(decomposition.PCA):
         axes, spread = self.components_, np.sqrt(self.explained_variance_)
         terms = abs(axes) @ (abs(self.mean_) + self._deviations)
         if (terms < _MOST_CANCELLATION * spread).all():
+            if table.dtype.kind != "f":
+                axes = axes.astype(np.float64, copy=False)
             # With a column-major result, BLAS and the subtraction both get long runs.
             with np.errstate(invalid="ignore"):
                 scores = (axes @ table.T).T
