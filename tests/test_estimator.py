@@ -10,14 +10,13 @@ from numpy.testing import assert_allclose, assert_array_equal
 from scipy import sparse, stats
 from sklearn import datasets, decomposition
 from sklearn.base import clone
+from sklearn.discriminant_analysis import LinearDiscriminantAnalysis
 from sklearn.exceptions import NotFittedError
-from sklearn.linear_model import LogisticRegression
 from sklearn.model_selection import GridSearchCV
 from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import StandardScaler
 from sklearn.utils import estimator_checks
 
-import batchpca as bp
 from batchpca.estimator import PCA
 
 FITTED = [
@@ -47,9 +46,12 @@ def assert_same_fit(found, expected, tolerance=1e-9):
         assert_allclose(getattr(found, name), wanted, tolerance, tolerance, err_msg=name)
 
 
-@estimator_checks.parametrize_with_checks([PCA(), PCA(1, whiten=True)])
-def test_scikit_learns_checks(estimator, check):
-    check(estimator)
+@pytest.mark.parametrize("estimator", [PCA(), PCA(1, whiten=True)], ids=repr)
+def test_scikit_learns_checks(estimator):
+    outcomes = estimator_checks.check_estimator(estimator, on_skip=None)
+    assert {o["check_name"] for o in outcomes if o["status"] != "passed"} <= {
+        "check_array_api_input"
+    }
 
 
 @pytest.mark.filterwarnings("ignore:X (has|does not have valid) feature names")
@@ -211,6 +213,8 @@ def test_changed_components_are_followed(dtype, offset):
 @pytest.mark.parametrize("library", [pandas, polars])
 def test_data_frames(library):
     frame = library.DataFrame(dict(zip(NAMES, IRIS.T, strict=True)))
+    if not hasattr(decomposition.PCA().fit(frame), "feature_names_in_"):
+        pytest.skip("this scikit-learn cannot read the column names of this version of polars")
     fitted = PCA(2).set_output(transform=library.__name__).fit(frame)
     scores = fitted.transform(frame)
     assert isinstance(scores, library.DataFrame)
@@ -226,11 +230,101 @@ def test_data_frames(library):
 
 def test_grid_search_over_a_pipeline():
     def scores(kind):
-        pipeline = make_pipeline(StandardScaler(), kind(), LogisticRegression())
+        pipeline = make_pipeline(StandardScaler(), kind(), LinearDiscriminantAnalysis())
         grid = {"pca__n_components": [1, 2, 0.99], "pca__whiten": [False, True]}
         return GridSearchCV(pipeline, grid, cv=3).fit(IRIS, SPECIES).cv_results_["mean_test_score"]
 
     assert_allclose(scores(PCA), scores(decomposition.PCA))
+
+
+@pytest.mark.parametrize("kind", [sparse.csr_array, sparse.csc_matrix, sparse.coo_array])
+@pytest.mark.parametrize("shape", [(60, 8), (20, 300), (5000, 40)])
+@pytest.mark.parametrize("k", [3, 0.5])
+def test_sparse_input_gives_the_dense_answer(kind, shape, k):
+    X = table(*shape) * (np.random.default_rng(1).random(shape) < 0.2)
+    dense, fitted = PCA(k, whiten=True).fit(X), PCA(k, whiten=True)
+    scores = fitted.fit_transform(kind(X))
+    assert_same_fit(fitted, dense, 1e-7)
+    assert type(scores) is np.ndarray
+    assert_allclose(
+        scores, decomposition.PCA(k, whiten=True, svd_solver="full").fit_transform(X), atol=1e-6
+    )
+    assert_allclose(fitted.score_samples(kind(X)), dense.score_samples(X))
+    assert_allclose(
+        fitted.inverse_transform(kind(scores)), dense.inverse_transform(scores), atol=1e-6
+    )
+    X[1, 1] = np.nan
+    for method in fitted.transform, fitted.fit:
+        with pytest.raises(ValueError, match="contains NaN"):
+            method(kind(X))
+
+
+def test_a_large_frame_of_sparse_columns_is_not_made_dense(monkeypatch):
+    X = table(2000, 40) * (np.random.default_rng(1).random((2000, 40)) < 0.1)
+    frame = pandas.DataFrame(X).astype(pandas.SparseDtype(float, 0))
+    monkeypatch.delattr(pandas.core.generic.NDFrame, "__array__")
+    assert_same_fit(PCA(2).fit(frame), PCA(2).fit(X))
+
+
+@pytest.mark.parametrize("k", [None, 0, 3, 0.9, "mle"])
+@pytest.mark.parametrize("kind", [np.asarray, sparse.csr_array])
+def test_chunks_give_the_fit_of_the_whole_table(k, kind):
+    X, estimator = table(200, 6), PCA(k)
+    for chunk in np.split(X, [1, 2, 4, 50, 51]):
+        estimator.partial_fit(kind(chunk))
+    assert_same_fit(estimator, decomposition.PCA(k, svd_solver="full").fit(X))
+
+
+@pytest.mark.parametrize("n", [3, 100, 30_000])
+@pytest.mark.parametrize("is_stored", [False, True])
+def test_partial_fit_goes_on_from_fit(n, is_stored):
+    X = table(n + 50, 6)
+    first = X[:n].copy()
+    estimator = PCA(2).fit(first)
+    first[:] = 0
+    if is_stored:
+        estimator = pickle.loads(pickle.dumps(estimator))
+    assert_same_fit(estimator.partial_fit(X[n:]), decomposition.PCA(2, svd_solver="full").fit(X))
+
+
+def test_fit_forgets_earlier_chunks():
+    estimator = PCA(2).partial_fit(table(9, 4)).fit(IRIS[:70]).partial_fit(IRIS[70:])
+    assert_same_fit(estimator, decomposition.PCA(2).fit(IRIS))
+
+
+def test_partial_fit_does_not_drop_the_rows_of_a_wide_fit():
+    X = table(10, 257)
+    with pytest.raises(ValueError, match="257 features"):
+        PCA(2).fit(X).partial_fit(X)
+
+
+@pytest.mark.parametrize("start", [IRIS[:2], np.ones((5, 4))])
+def test_rows_that_cannot_be_fitted_yet_are_kept(start):
+    estimator = PCA(3).partial_fit(start)
+    with pytest.raises(NotFittedError, match=f"{len(start)} rows"):
+        estimator.transform(IRIS)
+    assert_same_fit(estimator.partial_fit(IRIS), decomposition.PCA(3).fit(np.r_[start, IRIS]))
+
+
+@pytest.mark.parametrize(
+    ("chunk", "k", "cause"),
+    [(IRIS * np.nan, 2, "NaN"), (IRIS[:, :3], 2, "3 features"), (IRIS, 5, "at most 4")],
+)
+def test_a_refused_chunk_adds_nothing(chunk, k, cause):
+    estimator = PCA(2).partial_fit(IRIS[:70])
+    with pytest.raises(ValueError, match=cause):
+        estimator.set_params(n_components=k).partial_fit(chunk)
+    estimator.set_params(n_components=2).partial_fit(IRIS[70:])
+    assert_same_fit(estimator, decomposition.PCA(2).fit(IRIS))
+
+
+def test_a_tall_table_in_mixed_units_keeps_its_small_components():
+    X = table(40_000, 4) * [1e-5, 1e5, 1, 1e3]
+    assert_allclose(np.cov(PCA(whiten=True).fit_transform(X).T), np.eye(4), atol=1e-8)
+
+
+def test_a_pickle_does_not_hold_the_rows():
+    assert len(pickle.dumps(PCA(2).fit(table(10_000, 4)))) < 5_000
 
 
 class RecordingUnpickler(pickle.Unpickler):

@@ -29,7 +29,11 @@ __all__ = ["PCA"]
 _MOST_CANCELLATION = 1e3
 # With fewer entries, asking whether a frame is sparse takes longer than making it dense.
 _SMALL_FRAME = 2**16
-_FITTED = (
+# `fit` keeps the moments, from which `partial_fit` goes on, while they take at most 512 KB.
+_MOST_KEPT_FEATURES = 256
+# Up to this size a copy of the table is quicker, and stands in for them until they are needed.
+_MOST_KEPT_ENTRIES = 2**17
+_SOLUTION = (
     "components_",
     "explained_variance_",
     "explained_variance_ratio_",
@@ -38,7 +42,6 @@ _FITTED = (
     "noise_variance_",
     "n_components_",
     "n_samples_",
-    "feature_names_in_",
     "_float64",
     "_deviations",
     "_round_off",
@@ -117,6 +120,31 @@ class PCA(decomposition.PCA):
         """Fit the model to the rows of `X`, and return their scores. `y` is ignored."""
         return self._scores(self._fit_table(X))
 
+    def partial_fit(self, X: Any, y: Any = None) -> Self:
+        """Add the rows of `X` to the earlier ones, and fit the model to all. `y` is ignored.
+
+        The estimator stays unfitted until there are enough rows for `n_components`, and they
+        vary. After an error nothing has been added.
+        """
+        self._check_parameters()
+        moments = self._moments_so_far()
+        table = self._read(X, reset=not moments.n_samples)
+        k, p = self.n_components, table.shape[1]
+        # `pca` refuses a count above p, for which no number of rows would do.
+        needed = p if k == "mle" else k if isinstance(k, int | np.integer) and k <= p else 0
+        try:
+            if moments.update(table).n_samples < max(needed, 2):
+                self._forget(*_SOLUTION)
+            else:
+                self._solve(moments)
+        except bp.InvalidInputError as error:
+            self._check_finite(table)
+            if error.status != bp.Status.NO_VARIANCE:
+                raise
+        self._forget("_rows")
+        self._moments = moments.__getstate__()
+        return self
+
     def transform(self, X: Any) -> Array:
         """Return the scores of the rows, `(m, k)`."""
         self._check_fitted()
@@ -161,6 +189,12 @@ class PCA(decomposition.PCA):
         model = self._model(self._as_fit(np.newaxis), Operation.LIKELIHOODS)
         return self._matrix_with(model.weights[0] ** 2, model.noise_weight[0] ** 2)
 
+    def __getstate__(self) -> dict[str, Any]:
+        state = dict(super().__getstate__())
+        if state.pop("_rows", None) is not None:
+            state["_moments"] = self._moments_so_far().__getstate__()
+        return state
+
     def __sklearn_is_fitted__(self) -> bool:
         return hasattr(self, "components_")
 
@@ -172,8 +206,14 @@ class PCA(decomposition.PCA):
 
     def _check_fitted(self) -> None:
         if not self.__sklearn_is_fitted__():
+            advice = "call fit or partial_fit first"
+            if seen := self._moments_so_far().n_samples:
+                advice = (
+                    f"its {seen} rows are too few for n_components={self.n_components!r}, or do "
+                    "not vary, so give partial_fit more"
+                )
             raise NotFittedError(
-                f"This {type(self).__name__} instance is not fitted yet; call fit first."
+                f"This {type(self).__name__} instance is not fitted yet; {advice}."
             )
 
     def _check_parameters(self) -> None:
@@ -189,6 +229,7 @@ class PCA(decomposition.PCA):
         if hasattr(X, "columns"):
             validate_data(self, X, reset=reset, skip_check_array=True)
         elif reset:
+            self._forget("feature_names_in_")
             self.n_features_in_ = table.shape[1]
         elif hasattr(self, "feature_names_in_") or table.shape[1] != self.n_features_in_:
             validate_data(self, table, reset=False, skip_check_array=True)
@@ -199,18 +240,41 @@ class PCA(decomposition.PCA):
         if not np.size(outputs) or not np.isfinite(outputs).all():
             assert_all_finite(table, estimator_name=type(self).__name__, input_name="X")
 
-    def _forget(self) -> None:
-        for name in _FITTED:
+    def _forget(self, *names: str) -> None:
+        for name in names:
             self.__dict__.pop(name, None)
+
+    def _moments_so_far(self) -> bp.Moments:
+        moments = bp.Moments()
+        if hasattr(self, "_rows"):
+            moments.update(self._rows)
+        elif hasattr(self, "_moments"):
+            moments.__setstate__(self._moments)
+        elif self.__sklearn_is_fitted__():
+            raise ValueError(
+                f"partial_fit cannot go on from a fit to {self.n_features_in_} features, since fit "
+                f"keeps the moments of at most {_MOST_KEPT_FEATURES}; give every chunk, the first "
+                "too, to partial_fit of a new estimator."
+            )
+        return moments
 
     def _fit_table(self, X: Any) -> Array:
         self._check_parameters()
-        self._forget()
+        self._forget(*_SOLUTION, "_rows", "_moments")
         table = self._read(X, reset=True)
-        if table.shape[0] == 1:
+        n, p = table.shape
+        if n == 1:
             raise ValueError("X has 1 sample, but a variance needs at least 2.")
         try:
-            self._solve(table)
+            if p > _MOST_KEPT_FEATURES:
+                self._solve(table)
+            elif n * p <= _MOST_KEPT_ENTRIES:
+                self._solve(table)
+                self._rows = table.copy()
+            else:
+                moments = bp.Moments().update(table)
+                self._solve(moments)
+                self._moments = moments.__getstate__()
         except bp.InvalidInputError:
             self._check_finite(table)
             raise
