@@ -6,12 +6,15 @@ import numpy as np
 
 from batchpca import memory
 from batchpca.arguments import check_choice
-from batchpca.arrays import Array, as_real_array, is_sparse, move, namespace
+from batchpca.arrays import Array, as_real_array, is_list_of, is_sparse, move, namespace
 from batchpca.backends.dispatch import backend_of
 from batchpca.backends.protocol import Job
-from batchpca.batches import as_batch
 from batchpca.batches.base import Batch
+from batchpca.batches.sparse import Sparse
+from batchpca.batches.stack import TableStack
 from batchpca.batches.summarised import Summarised, Summary, merged
+from batchpca.frames import Heading, Wanted, listed
+from batchpca.libraries import is_pandas
 from batchpca.numerics import partials
 from batchpca.numerics.linalg import LinearAlgebra
 from batchpca.numerics.moments import difference, extremes, may_hide_digits, nearby_floats
@@ -63,15 +66,23 @@ class Moments:
         return f"Moments(n_samples={self.n_samples}, n_features={self.n_features})"
 
     def update(self, chunk: Any, weights: Any = None, *, nan_policy: str = "raise") -> Self:
-        """Add `(n, p)` rows, dense or sparse, or one `(p,)` row; return this accumulator.
+        """Add `(n, p)` rows, dense, sparse or a frame, or one `(p,)` row; return this accumulator.
 
         `weights` and `nan_policy` are as for `pca`. After an error nothing has been added.
         """
-        if not is_sparse(chunk) and np.ndim(chunk) == 1:
-            chunk = as_real_array(chunk, "chunk")[None]
-            weights = [weights] if weights is not None and np.ndim(weights) == 0 else weights
-        batch = as_batch(chunk)
-        if batch.shape or not batch.has_rows:
+        names = self._origin.names
+        if not is_sparse(chunk) and _is_one_row(chunk):
+            weights = weights if weights is None else np.reshape(weights, -1)
+            if is_pandas(chunk, "Series"):
+                chunk = chunk.to_frame().T.infer_objects()
+            else:
+                chunk = as_real_array(chunk, "chunk")[None]
+        batch: Batch = (
+            Sparse(chunk)
+            if is_sparse(chunk)
+            else TableStack(chunk, "chunk", Wanted(names, allows_others=False))
+        )
+        if batch.shape:
             raise ValueError("chunk must be one table, (n, p), or one row, (p,).")
         self._check_width(batch.n_features, "chunk")
         check_room(batch.n_features)
@@ -88,7 +99,7 @@ class Moments:
 
     def _add(self, summary: Summary, origin: Origin) -> None:
         if self._summary is None:
-            self._summary, self._origin = summary, origin.lasting()
+            self._summary, self._origin = summary, origin.lasting().without_rows()
         else:
             with self._origin.working():
                 self._summary = merged(self._summary, summary)
@@ -96,6 +107,11 @@ class Moments:
     def __add__(self, other: "Moments") -> "Moments":
         if not isinstance(other, Moments):
             return NotImplemented
+        names, others = self._origin.names, other._origin.names
+        if names and others and names != others:
+            raise ValueError(
+                f"The accumulators have different columns: {listed(names)}, and {listed(others)}."
+            )
         total = Moments()
         for part in (self, other):
             if part._summary:
@@ -118,15 +134,22 @@ class Moments:
             arrays = summary.partials._asdict() | {"units": summary.units}
             state |= {name: move(array, np) for name, array in arrays.items()}
             state |= {name: getattr(summary, name) for name in Summary._fields[2:]}
+        if heading := self._origin.heading:
+            state |= {"library": heading.library, "names": heading.names}
         return state
 
     def __setstate__(self, state: dict[str, Any]) -> None:
         if state["format"] > _FORMAT:
             raise ValueError("These Moments were stored by a later batchpca; upgrade it.")
-        self._summary, self._origin = None, Origin()
+        heading = Heading(state["library"], state["names"]) if "names" in state else None
+        self._summary, self._origin = None, Origin(heading=heading)
         if "units" in state:
             arrays = Partials._make([state[name] for name in Partials._fields])
             self._summary = Summary(arrays, *(state[name] for name in Summary._fields[1:]))
+
+
+def _is_one_row(chunk: Any) -> bool:
+    return is_list_of(chunk, 0) or len(getattr(chunk, "shape", ())) == 1
 
 
 def check_room(p: int) -> None:

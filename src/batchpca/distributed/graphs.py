@@ -1,6 +1,7 @@
 """What the ways of using Dask share."""
 
 import contextlib
+import functools
 import math
 from typing import Any
 
@@ -28,6 +29,17 @@ def beside(values: Any, name: str, chunks: Any, *shapes: tuple[int, ...]) -> Any
         allowed = " or ".join(map(str, dict.fromkeys(shapes)))
         raise ValueError(f"{name} has shape {values.shape}; it must be {allowed}.")
     return da.broadcast_to(values, shapes[0]).rechunk(chunks)
+
+
+def over_blocks(function: Any, *arguments: Any, **keywords: Any) -> Any:
+    """Do what `da.blockwise` does, where each axis that goes away is one chunk, with no copy."""
+    return da.blockwise(functools.partial(_unnested, function), *arguments, **keywords)
+
+
+def _unnested(function: Any, *blocks: Any) -> Any:
+    while any(isinstance(block, list) for block in blocks):
+        blocks = tuple(block[0] if isinstance(block, list) else block for block in blocks)
+    return function(*blocks)
 
 
 def axis_names(count: int) -> tuple[str, ...]:

@@ -9,7 +9,7 @@ import numpy as np
 
 from batchpca.arrays import Array, namespace, put
 from batchpca.backends.threads import as_one_task
-from batchpca.distributed.graphs import axis_names, meta_like, whole
+from batchpca.distributed.graphs import axis_names, meta_like, over_blocks, whole
 from batchpca.origin import origin_of
 from batchpca.precision import natural_dtype
 from batchpca.results import PCAResult
@@ -97,7 +97,7 @@ class DistributedPCA:
     ) -> Any:
         axes = (*self._axes, *("m",) * bool(rows), *sizes)
         meta = meta_like(self._meta, dtype, len(axes))
-        return da.blockwise(
+        return over_blocks(
             function,
             axes,
             self._results,
@@ -106,7 +106,6 @@ class DistributedPCA:
             new_axes=sizes,
             meta=meta,
             token=name,
-            concatenate=True,
             align_arrays=False,
         )
 
