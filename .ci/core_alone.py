@@ -2,6 +2,7 @@
 
 import importlib
 import importlib.util
+import subprocess
 import sys
 from importlib.resources import files
 from pathlib import Path
@@ -29,6 +30,8 @@ for shape in (50, 4), (50_000, 20, 3), (3, 500, 300):
 
 table = rng.standard_normal((200, 4))
 np.testing.assert_allclose(bp.spectrum(bp.rolling(table, 50))[-1], bp.spectrum(table[-50:]))
+moments = bp.Moments().update(table[:70]).update(table[70:])
+np.testing.assert_allclose(bp.spectrum(moments), bp.spectrum(table))
 
 for extra, use in {
     "sklearn": lambda: importlib.import_module("batchpca.estimator"),
@@ -41,5 +44,12 @@ for extra, use in {
     except ImportError as error:
         message = str(error)
     assert f"[{extra}]" in message, message
+
+Path("table.csv").write_text("a,b\n1,2\n3,5\n4,4\n")
+done = subprocess.run(
+    [sys.executable, "-m", "batchpca", "table.csv"], capture_output=True, text=True
+)
+assert done.returncode == 1
+assert "[cli]" in done.stderr, done.stderr
 
 print(f"Python {sys.version.split()[0]}, NumPy {np.__version__}, numba {numba.__version__}")

@@ -11,6 +11,7 @@ from jobs import Job, tables
 from timing import checked_seconds
 
 _SIZES = [((150, 4), 2), ((1_797, 64), 10), ((1_000_000, 10), 3), ((50_000, 100), 10)]
+_SIZES += [((5_000, 500), 50)]
 # The estimator may cost this much more than the array call: a share, or a time.
 _EXTRA_SHARE, _EXTRA_SECONDS = 0.2, 100e-6
 

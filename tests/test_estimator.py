@@ -323,6 +323,13 @@ def test_a_tall_table_in_mixed_units_keeps_its_small_components():
     assert_allclose(np.cov(PCA(whiten=True).fit_transform(X).T), np.eye(4), atol=1e-8)
 
 
+def test_a_long_narrow_table():
+    X = table(2**21 + 1, 4)
+    fitted = PCA(2, whiten=True).fit(X)
+    expected = (X[-9:] - X.mean(axis=0)) @ fitted.components_.T / fitted.explained_variance_**0.5
+    assert_allclose(fitted.transform(X)[-9:], expected, atol=1e-9)
+
+
 def test_a_pickle_does_not_hold_the_rows():
     assert len(pickle.dumps(PCA(2).fit(table(10_000, 4)))) < 5_000
 
@@ -346,3 +353,30 @@ def test_a_pickle_holds_only_plain_arrays_and_numbers(method, dtype):
     unpickler = RecordingUnpickler(pickle.dumps(fitted))
     assert_array_equal(unpickler.load().transform(frame), scores)
     assert {n for n in unpickler.names if not n.startswith("numpy")} == {"batchpca.estimator.PCA"}
+
+
+def test_the_state_of_release_0_1_still_works():
+    """Never edit this state: users have stored ones like it."""
+    rows = np.float32([[3, 1], [-1, 1], [1, 2], [1, 0]])
+    moments = {
+        "format": 1, "weight": np.array([4.0]), "pairs": np.array([0.75]), "last": np.array([0.0]),
+        "high": np.array([[3.0, 1.0]]), "low": np.array([[-2.0, 0.0]]),
+        "matrix": np.array([[[2.0, 0.0], [0.0, 0.5]]]), "units": np.ones(2),
+        "n_rows": 4, "n_present": 4, "n_samples": 4, "is_float32": True,
+    }  # fmt: skip
+    state = {
+        "n_components": 1, "copy": True, "whiten": False, "svd_solver": "auto", "tol": 0.0,
+        "iterated_power": "auto", "n_oversamples": 10, "power_iteration_normalizer": "auto",
+        "random_state": None, "n_features_in_": 2, "n_samples_": 4, "n_components_": 1,
+        "components_": np.float32([[1, 0]]), "mean_": np.float32([1, 1]),
+        "explained_variance_": np.float32([8 / 3]), "explained_variance_ratio_": np.float32([0.8]),
+        "singular_values_": np.float32([8**0.5]), "noise_variance_": np.float32(2 / 3),
+        "_deviations": np.sqrt([8 / 3, 2 / 3]), "_round_off": 5.861977570020827e-14,
+        "_float64": {"components_": np.array([[1.0, 0.0]]), "mean_": np.ones(2)},
+        "_moments": moments,
+    }  # fmt: skip
+    stored, reference = PCA.__new__(PCA), decomposition.PCA(1).fit(rows)
+    stored.__setstate__(state)
+    assert_allclose(stored.transform(rows), [[2], [-2], [0], [0]])
+    assert_allclose(stored.score_samples(rows), reference.score_samples(rows), rtol=1e-5)
+    assert_same_fit(stored.partial_fit(rows * 2), reference.fit(np.r_[rows, rows * 2]), 1e-5)

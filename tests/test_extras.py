@@ -37,6 +37,13 @@ def test_a_missing_library_names_its_extra(run_python, extra, missing, code):
     assert f'pip install ".[{extra}]"' in run_python("-c", without(missing, code))
 
 
+def test_the_command_names_its_extra(run_python, tmp_path):
+    (path := tmp_path / "table.csv").write_text("a,b\n1,2\n3,5\n4,4\n")
+    code = f"from batchpca.cli import main; sys.stderr = sys.stdout; assert main([{str(path)!r}])"
+    (line,) = run_python("-c", without(OPTIONAL, code)).splitlines()
+    assert 'pip install ".[cli]"' in line
+
+
 def test_the_core_needs_no_optional_library(run_python):
     code = "print(bp.pca(bp.rolling(X, 10), 2).transform(X).shape)"
     assert run_python("-c", without(OPTIONAL, code)) == "(21, 30, 2)\n"

@@ -27,6 +27,8 @@ __all__ = ["PCA"]
 
 # A plain matrix product gives the scores unless its terms are this many times their deviation.
 _MOST_CANCELLATION = 1e3
+# On a longer table that is this narrow, batchpca's kernels beat that product.
+_KERNEL_ENTRIES, _KERNEL_FEATURES = 2**23, 16
 # With fewer entries, asking whether a frame is sparse takes longer than making it dense.
 _SMALL_FRAME = 2**16
 # `fit` keeps the moments, from which `partial_fit` goes on, while they take at most 512 KB.
@@ -60,8 +62,9 @@ class PCA(decomposition.PCA):
         Scale each score to variance 1. That of a component at round-off level is 0.
     copy : bool
         Has no effect: the input is never modified.
-    svd_solver, tol, iterated_power, n_oversamples, power_iteration_normalizer, random_state
-        Checked as in scikit-learn, and without effect: batchpca chooses the solver.
+    svd_solver : {"auto", "full", "covariance_eigh", "arpack", "randomized"}
+        Checked, and without effect: batchpca chooses the solver. So are `tol`, `iterated_power`,
+        `n_oversamples`, `power_iteration_normalizer` and `random_state`.
 
     Attributes
     ----------
@@ -85,7 +88,8 @@ class PCA(decomposition.PCA):
     array([0.8])
     """
 
-    # Users store fitted estimators, so every attribute is a plain array, number or dict of them.
+    # Users store fitted estimators, so every attribute is a plain array, number or dict of them,
+    # and a release that changes one must still read the old state.
 
     # Spelled out, so that a parameter which scikit-learn adds is not ignored in silence.
     def __init__(
@@ -328,7 +332,8 @@ class PCA(decomposition.PCA):
     def _scores(self, table: Array) -> Array:
         axes, spread = self.components_, np.sqrt(self.explained_variance_)
         terms = abs(axes) @ (abs(self.mean_) + self._deviations)
-        if (terms < _MOST_CANCELLATION * spread).all():
+        is_for_kernels = table.size > _KERNEL_ENTRIES and table.shape[1] <= _KERNEL_FEATURES
+        if not is_for_kernels and (terms < _MOST_CANCELLATION * spread).all():
             if table.dtype.kind != "f":
                 axes = axes.astype(np.float64, copy=False)
             # With a column-major result, BLAS and the subtraction both get long runs.
