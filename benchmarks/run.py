@@ -17,6 +17,7 @@ import platform
 from pathlib import Path
 
 import batchpca as bp
+import estimator_jobs
 import formulas
 import frame_jobs
 import large_jobs
@@ -127,6 +128,7 @@ def main():
         *table_jobs.all_jobs(),
         *large_jobs.all_jobs(),
         *frame_jobs.all_jobs(),
+        *estimator_jobs.all_jobs(),
     ]:
         if options.only in job.name:
             report["jobs"].append(measure(job))

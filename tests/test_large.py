@@ -57,7 +57,7 @@ def small_blocks(monkeypatch):
 @pytest.mark.parametrize("compiles", [False, True])
 @pytest.mark.parametrize("threads", [1, 3])
 @pytest.mark.parametrize("form", ["C", "F", "f4", "uncentred", "outlier"])
-@pytest.mark.parametrize(("n", "p"), [(1003, 5), (405, 225)])
+@pytest.mark.parametrize(("n", "p"), [(1003, 5), (405, 56), (405, 57), (700, 80)])
 def test_a_tall_table_in_blocks(monkeypatch, n, p, form, threads, compiles):
     monkeypatch.setattr(cpu, "_SECONDS_WORTH_THREADS", 0)
     monkeypatch.setattr(cpu, "_LONG_TABLE", 0)

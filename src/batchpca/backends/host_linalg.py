@@ -10,12 +10,14 @@ import numpy as np
 from batchpca.arrays import Array
 from batchpca.backends import threads
 from batchpca.numerics.linalg import LinearAlgebra, Sum
-from batchpca.numerics.moments import Scatter, difference, merge_scatters
+from batchpca.numerics.moments import Scatter, difference, merge_scatters, mirror
 from batchpca.numerics.tile import Tile, spans_of
 from batchpca.precision import FLOAT32, FLOAT64
 
-# Up to here the lanes, each on a segment of the rows, beat BLAS.
-_MOST_LANE_FEATURES = 224
+# Up to here each lane takes a segment of the rows, and then a feature. Beyond that, a matrix for
+# each thread is too large, and BLAS shares one.
+_MOST_SEGMENT_FEATURES = 56
+_MOST_LANE_FEATURES = 1536
 _LANE_BLOCK_ENTRIES = 2**20
 # A thread holds its sum, the next term and a temporary, and a block of rows.
 _COPIES, _BLOCK_BYTES = 3, 2**22
@@ -96,12 +98,24 @@ class Lapack(LinearAlgebra):
         if not self._uses_lanes(tile):
             return tile.blocks()
         _, n, p = tile.data.shape
-        count = self._cores * -(-n * p // (self._cores * _LANE_BLOCK_ENTRIES))
+        count = self._cores * -(-n * p // (self._cores * max(_LANE_BLOCK_ENTRIES, 16 * p * p)))
         return spans_of(n, 8 * (-(-n // (8 * count)) | 1))
 
     def scatter(self, tile: Tile, reference: Array, span: slice) -> Scatter:
         if not self._uses_lanes(tile):
             return super().scatter(tile, reference, span)
+        if tile.data.shape[2] <= _MOST_SEGMENT_FEATURES:
+            return self._by_segments(tile, reference, span)
+        from batchpca_kernels.cpu import panels
+
+        rows = tile.data[0, span]
+        mean, matrix = panels.scatter(rows, reference is not None)
+        if reference is not None:
+            mean += difference(rows[0], reference[0, 0])
+        mirror(matrix)
+        return Scatter(np.full(1, float(len(rows))), mean[None], matrix[None])
+
+    def _by_segments(self, tile: Tile, reference: Array, span: slice) -> Scatter:
         from batchpca_kernels.cpu.moments import segment_scatter
         from batchpca_kernels.cpu.vector import NARROW
 

@@ -24,6 +24,9 @@ _SECONDS_PER_THREAD = 1e-3
 BLAS_SPEED_UP = 4
 # NumPy keeps the GIL during a LAPACK call whose result has no more entries than this.
 _GIL_HELD_ENTRIES = 500
+# A table this many times as long as its order is mostly products, and its eigenproblem gains little
+# from BLAS's threads.
+_SHORTEST_SHARED, _LARGEST_SERIAL_ORDER = 8, 1024
 
 
 def tiling(job: Job, cores: int) -> tuple[int, int]:
@@ -66,6 +69,10 @@ class NumpyEngine(HostEngine):
         """With `compiles`, kernels may still find the moments."""
         self._job, self._compiles = job, compiles
         self._step, self._workers = tiling(job, cores) if job.part.n_items > 1 else (1, 1)
+        is_light = (
+            job.order <= _LARGEST_SERIAL_ORDER and job.size >= _SHORTEST_SHARED * job.order**2
+        )
+        self._has_own_threads = cores > 1 and compiles and is_light and threads.can_limit_blas()
         if compiles or cores > 1:
             self.linalg = Lapack(cores if self._workers == 1 else 1, compiles)
 
@@ -79,7 +86,8 @@ class NumpyEngine(HostEngine):
 
     def for_each_tile(self, work: Callable[[slice], None]) -> None:
         count, step, workers = self._job.part.n_items, self._step, self._workers
-        if workers > 1:
+        # Idle BLAS threads spin for a while, and would take cores from ours in the next call.
+        if workers > 1 or self._has_own_threads:
             with threads.single_threaded_blas:
                 threads.for_each_span(work, count, step, workers)
         else:

@@ -1,6 +1,7 @@
 """Calling the library, and naming the items of its result."""
 
 import math
+import os
 import sys
 from dataclasses import dataclass
 from typing import Any
@@ -11,6 +12,8 @@ import batchpca as bp
 from batchpca.cli.dataset import Dataset
 from batchpca.cli.options import Options
 from batchpca.cli.terminal import tell
+
+_PRODUCTS_WORTH_KERNELS = 10**11
 
 
 @dataclass
@@ -88,6 +91,9 @@ def _solve(dataset: Dataset, options: Options) -> Analysis:
         data = bp.groups(data, dataset.groups.codes)
     elif options.window:
         data = bp.rolling(data, options.window, options.step or 1)
+    if getattr(data, "ndim", 0) == 2 and data.size * min(data.shape) < _PRODUCTS_WORTH_KERNELS:
+        # One table is solved once, sooner than numba would have loaded.
+        os.environ.setdefault("BATCHPCA_KERNELS", "never")
     result = bp.pca(
         data,
         options.k,

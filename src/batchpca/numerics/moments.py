@@ -5,7 +5,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from batchpca.arrays import Array, namespace, put
-from batchpca.numerics.tile import DEVICE_BLOCK_ELEMENTS, Options, Tile
+from batchpca.numerics.tile import DEVICE_BLOCK_ELEMENTS, Options, Tile, spans_of
 
 # The round-off of a longer float32 sum can be one-sided, and exceed what the screening allows for.
 _FLOAT32_TERMS = 256
@@ -145,3 +145,12 @@ def extremes(tile: Tile) -> tuple[Array, Array]:
             rows = xp.where((tile.row_weights(span) > 0)[:, :, None], rows, reference)
         high, low = xp.maximum(high, rows.max(axis=1)), xp.minimum(low, rows.min(axis=1))
     return high, low
+
+
+def mirror(matrix: Array) -> None:
+    """Copy the lower triangle to the upper."""
+    xp, order = namespace(matrix), len(matrix)
+    for span in spans_of(order, 64):
+        matrix[: span.start, span] = matrix[span, : span.start].T
+        corner = xp.tril(matrix[span, span])
+        matrix[span, span] = corner + xp.tril(corner, -1).T

@@ -14,7 +14,7 @@ import numpy as np
 from batchpca import progress
 from batchpca.arrays import Array, Namespace, move, namespace, put
 from batchpca.numerics.linalg import LinearAlgebra
-from batchpca.numerics.moments import Scatter
+from batchpca.numerics.moments import Scatter, mirror
 from batchpca.numerics.tables import Tables, added
 from batchpca.numerics.tile import Lazy, Options, Tile, spans_of
 
@@ -183,7 +183,7 @@ class SparseTables(Tables):
             for span in self._spans:
                 self.linalg.add_sparse_products(self._chunk(span), matrix)
                 advance(1)
-        _mirror(matrix)
+        mirror(matrix)
         for span in spans_of(p, max(1, _CHUNK_ENTRIES // p)):
             matrix[span] -= self._total * (offset[span, None] * offset)
         matrix[xp.arange(p), xp.arange(p)] = self.variances[0] * self.tile.divisors
@@ -201,7 +201,7 @@ class SparseTables(Tables):
         rows.data *= factors[rows.indices]
         gram = xp.zeros((n, n))
         self.linalg.add_sparse_products(rows.T.tocsr(), gram)
-        _mirror(gram)
+        mirror(gram)
         crossed = rows @ offset - roots * (offset @ offset) / 2
         gram -= crossed[:, None] * roots
         gram -= roots[:, None] * crossed
@@ -237,12 +237,3 @@ def tables_of(tile: Tile, options: Options, linalg: LinearAlgebra) -> Tables:
     )
     # A well filled matrix is quicker in dense blocks.
     return (SparseTables if is_sparse else Tables)(tile, options, linalg)
-
-
-def _mirror(matrix: Array) -> None:
-    """Copy the lower triangle to the upper."""
-    xp, order = namespace(matrix), len(matrix)
-    for span in spans_of(order, 256):
-        matrix[: span.start, span] = matrix[span, : span.start].T
-        corner = xp.tril(matrix[span, span])
-        matrix[span, span] = corner + xp.tril(corner, -1).T
