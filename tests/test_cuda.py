@@ -120,7 +120,7 @@ def cost_model(stand_in, monkeypatch):
         (job(10_000_000, 0, 64, kind="spectra"), False),
         (job(10_000, 128, 64, 64), True),
         (job(4, 5_000, 3_000), True),
-        (job(1, 100_000_000, 1_000), False),
+        (job(1, 200_000, 100_000), False),
     ],
     ids=["small", "light", "metrics", "heavy", "large matrices", "larger than the card"],
 )

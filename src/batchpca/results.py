@@ -442,7 +442,7 @@ def assemble_pca(
     if n_samples is not None:
         n_samples = _per_item(spread(move(n_samples, xp), status.shape), shape)
     eigenvalues, index = arrays["eigenvalues"], batch.index()
-    if isinstance(index, np.ndarray) or is_on_device(index):
+    if index is not None and (isinstance(index, np.ndarray) or is_on_device(index)):
         # A device holds only numbers.
         index = move(index, xp if index.dtype.kind in "biuf" else np).view()
     return PCAResult(

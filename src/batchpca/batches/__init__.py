@@ -12,13 +12,14 @@ from batchpca.batches.table_list import TableList
 
 
 def as_batch(data: Any) -> Batch:
+    if type(data) is np.ndarray:
+        return TableStack(data)
     if isinstance(data, Batch):
         return data
-    if type(data) is not np.ndarray:
-        if hasattr(type(data), "as_batch"):
-            return data.as_batch()  # type: ignore[no-any-return]
-        if is_sparse(data):
-            return Sparse(data)
+    if hasattr(type(data), "as_batch"):
+        return data.as_batch()  # type: ignore[no-any-return]
+    if is_sparse(data):
+        return Sparse(data)
     if is_list_of(data, 2):
         tables = TableList(data)
         if not tables.n_features:

@@ -74,7 +74,7 @@ def solve(
     tables = None if tile.counts is None else tables_of(tile, options, linalg)
     if truncate and tables and (found := truncated.from_rows(tables, width, is_graded)):
         return Solution(*found, tables.mean, tables.variances)
-    if xp is np:
+    if xp is np and order >= truncated.SMALLEST_ORDER:
         size = truncated.MATRIX_COPIES * 8 * order**2
         memory.require(
             size,
@@ -126,7 +126,7 @@ def solve(
             put(rows, 0, broken)
         # QR makes them orthonormal, also where the table has no variance left to define them.
         vectors = linalg.orthonormalise(rows)
-    if xp is not np or tile.ranks.min() < order:
+    if xp is not np or len(tile.ranks) > 1 or tile.ranks[0] < order:
         values *= xp.arange(order) < tile.ranks[:, None]
     return Solution(values, vectors, mean, variances)
 

@@ -45,8 +45,9 @@ def solve_ordinary(
     values, variances = solution.values, solution.variances
     first = values[:, 0]
     negative, smallest, largest = precision.bounds
-    ordinary = (tile.divisors > 0) & (first >= smallest) & (first <= largest / values.shape[1])
+    ordinary = (first >= smallest) & (first <= largest / values.shape[1])
     if tile.counts is None:
+        ordinary &= tile.divisors > 0
         ordinary &= (values[:, -1] >= -negative * first) & ~_is_asymmetric(tile.data, negative)
     if options.standardize:
         is_single = tile.real == np.float32

@@ -12,7 +12,7 @@ from typing import Any
 import numpy as np
 
 from batchpca import progress
-from batchpca.arrays import Array, Namespace, move, namespace, put
+from batchpca.arrays import Array, move, namespace, put
 from batchpca.numerics.linalg import LinearAlgebra
 from batchpca.numerics.moments import Scatter, mirror
 from batchpca.numerics.tables import Tables, added
@@ -31,10 +31,7 @@ class SparseTable(Lazy):
 
     def __init__(self, matrix: Any) -> None:
         self.matrix, self.dtype, self.shape = matrix, matrix.dtype, (1, *matrix.shape)
-
-    @property
-    def xp(self) -> Namespace:
-        return namespace(self.matrix.data)
+        self.xp = namespace(matrix.data)
 
     def block(self, rows: slice, columns: slice) -> Array:
         return self.matrix[rows, columns].toarray()[None]

@@ -8,11 +8,19 @@ import numpy as np
 
 from batchpca.arrays import Array, dots, namespace, put
 from batchpca.numerics.linalg import LinearAlgebra
-from batchpca.numerics.moments import Scatter, centred_block, difference, merge_scatters, products
+from batchpca.numerics.moments import (
+    Scatter,
+    block_scatter,
+    centred_block,
+    difference,
+    merge_scatters,
+    products,
+)
 from batchpca.numerics.tile import Options, Tile
 
 # A product with a few vectors needs no long blocks to be efficient, and short ones stay cached.
 _FEWEST_THIN_ROWS = 64
+_FEWEST_SPLIT_ROWS = 256
 
 
 def scales_of(variances: Array) -> Array:
@@ -52,7 +60,9 @@ class Tables:
         return self._reference[:, 0], self._offset
 
     def scatter(self) -> Scatter:
-        tile, (count, _, p) = self.tile, self.tile.data.shape
+        tile, (count, n, p) = self.tile, self.tile.data.shape
+        if n <= _FEWEST_SPLIT_ROWS:
+            return block_scatter(tile, self._reference, slice(0, n))
         return self.linalg.fold(
             lambda span: self.linalg.scatter(tile, self._reference, span),
             merge_scatters,

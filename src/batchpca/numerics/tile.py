@@ -1,6 +1,5 @@
 """Some tables or matrices of one shape, which are solved together."""
 
-from abc import ABC, abstractmethod
 from collections.abc import Callable
 from typing import Any, NamedTuple, TypeAlias
 
@@ -28,18 +27,15 @@ def spans_of(count: int, step: int) -> list[slice]:
     return [slice(start, min(start + step, count)) for start in range(0, count, step)]
 
 
-class Lazy(ABC):
+class Lazy:
     """Tables that become an array only a block at a time."""
 
     shape: tuple[int, ...]
     dtype: np.dtype[Any]
+    xp: Namespace
 
-    @property
-    @abstractmethod
-    def xp(self) -> Namespace: ...
-
-    @abstractmethod
-    def block(self, rows: slice, columns: slice) -> Array: ...
+    def block(self, rows: slice, columns: slice) -> Array:
+        raise NotImplementedError
 
     def entries(self, places: Array) -> Array:
         """Return the row at each table's place."""
@@ -56,11 +52,7 @@ class Hosted(Lazy):
 
     def __init__(self, table: Array, upload: Callable[[Array], Array], xp: Namespace) -> None:
         self.shape, self.dtype = table.shape, table.dtype
-        self._table, self._upload, self._xp = table, upload, xp
-
-    @property
-    def xp(self) -> Namespace:
-        return self._xp
+        self._table, self._upload, self.xp = table, upload, xp
 
     def block(self, rows: slice, columns: slice) -> Array:
         return self._upload(self._table[:, rows, columns])
@@ -77,17 +69,13 @@ class Selected(Lazy):
         weights: Array = None,
         listed: tuple[Array, Array] | None = None,
     ) -> None:
-        self.table, self.shape, self.dtype = table, shape, table.dtype
+        self.table, self.shape, self.dtype, self.xp = table, shape, table.dtype, namespace(table)
         self.rows = rows
         """Returns some columns of the `(b, n)` row numbers."""
         self.weights = weights
         """One for each row of the table."""
         self.listed = listed
         """If the row numbers stand in one host array already: that, and where each item starts."""
-
-    @property
-    def xp(self) -> Namespace:
-        return namespace(self.table)
 
     def block(self, rows: slice, columns: slice) -> Array:
         return rows_from(self.table[:, columns], self.rows(rows))
@@ -124,7 +112,14 @@ class Tile(NamedTuple):
 
     @property
     def xp(self) -> Namespace:
-        return self.data.xp if isinstance(self.data, Lazy) else namespace(self.data)
+        data = self.data
+        return (
+            np
+            if type(data) is np.ndarray
+            else data.xp
+            if isinstance(data, Lazy)
+            else namespace(data)
+        )
 
     @property
     def is_wide(self) -> bool:
@@ -132,8 +127,9 @@ class Tile(NamedTuple):
 
     @property
     def is_weighted(self) -> bool:
-        selected = isinstance(self.data, Selected) and self.data.weights is not None
-        return selected or self.weights is not None
+        return self.weights is not None or (
+            type(self.data) is Selected and self.data.weights is not None
+        )
 
     def located(self) -> "Tile":
         """Return the tile with its numbers beside its data."""

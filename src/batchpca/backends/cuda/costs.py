@@ -39,6 +39,8 @@ def _least_bytes(job: Job) -> float:
 
 def repays_transfer(jobs: Sequence[Job]) -> bool:
     """Whether a GPU is there, has room, and should be faster than the CPU back end."""
+    if len(jobs) == 1 and jobs[0].seconds <= CALL_SECONDS:
+        return False
     start = START_SECONDS * ("batchpca.backends.cuda.engine" not in sys.modules)
     if (
         sum([job.seconds for job in jobs]) <= start + CALL_SECONDS
