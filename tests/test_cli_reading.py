@@ -317,3 +317,10 @@ def test_published_tables(run, public_data, name, options, shape, how):
 def test_published_answers(run, public_data, name, options, published):
     (item,) = run.report(public_data / f"{name}.csv", "-k", 2, *options)["items"]
     assert item["explained_variance"] == pytest.approx(published, rel=1e-3)
+
+
+@pytest.mark.parametrize("names", [["site"], ["site", "plot"], [None, None]])
+def test_a_pandas_index_in_parquet_is_a_label(run, names):
+    index = pd.MultiIndex.from_arrays([[9, 4, 70, 1]] * len(names), names=names)
+    pd.read_csv(io.StringIO(CLEAN)).set_axis(index).to_parquet(path := run.folder / "data.parquet")
+    assert run(path, "-k", 1)[:2] == (0, EXPECTED)

@@ -66,6 +66,7 @@ def _roles(sheet: Sheet, options: Options) -> tuple[list[int], list[int], list[i
             j
             for j in filled
             if j not in labels
+            and j >= sheet.index_width
             and holds_numbers(sheet.columns[j], options)
             and not _is_date(sheet, j)
         ]

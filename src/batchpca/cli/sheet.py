@@ -25,6 +25,8 @@ class Sheet:
     """Each row's number in the file."""
     line_word: str
     decimal: str | None
+    index_width: int = 0
+    """How many of the first columns the file declares as row labels."""
 
     def name(self, column: int) -> str:
         return (self.names[column] if self.names else "") or f"#{column + 1}"

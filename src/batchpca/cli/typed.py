@@ -2,6 +2,7 @@
 
 import datetime
 import io
+import json
 import re
 from typing import Any
 
@@ -21,14 +22,19 @@ _PANDAS_INDEX = re.compile(r"__index_level_\d+__")
 def read_parquet(content: bytes, options: Options) -> Sheet:
     try:
         frame = pl.read_parquet(content)
+        about = pl.read_parquet_metadata(io.BytesIO(content))
     except (pl.exceptions.PolarsError, pl.exceptions.PanicException) as error:
         raise ValueError(f"it is damaged ({str(error).splitlines()[0]}).") from None
     names = ["" if _PANDAS_INDEX.fullmatch(name) else name for name in frame.columns]
-    # pandas writes its index last. In front, it is a first column without a name.
-    order = sorted(range(frame.width), key=lambda j: bool(names[j]))
+    index = json.loads(about.get("pandas", "{}")).get("index_columns", [])
+    is_index = [
+        name in index or not shown for name, shown in zip(frame.columns, names, strict=True)
+    ]
+    # pandas writes its index last, and shows it first.
+    order = sorted(range(frame.width), key=lambda j: not is_index[j])
     columns = [trimmed(frame.to_series(j)) for j in order]
     rows = np.arange(1, frame.height + 1)
-    sheet = Sheet(columns, [names[j] for j in order], rows, "row", options.decimal)
+    sheet = Sheet(columns, [names[j] for j in order], rows, "row", options.decimal, sum(is_index))
     for skipped in options.skipped:
         sheet.keep((sheet.lines < skipped.start) | (sheet.lines >= skipped.stop))
     return sheet
