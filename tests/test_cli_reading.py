@@ -324,3 +324,15 @@ def test_a_pandas_index_in_parquet_is_a_label(run, names):
     index = pd.MultiIndex.from_arrays([[9, 4, 70, 1]] * len(names), names=names)
     pd.read_csv(io.StringIO(CLEAN)).set_axis(index).to_parquet(path := run.folder / "data.parquet")
     assert run(path, "-k", 1)[:2] == (0, EXPECTED)
+
+
+@pytest.mark.parametrize(
+    "names",
+    ["nm,400.5,410.2,421.7", "dose,0.5,1,4", "h,0,6,24", "land,2020,2019,2021", ",3,1,2", "x,2020"],
+)
+def test_numbers_that_may_be_names_are_not_taken_as_data(run, names):
+    rows = "".join(f"r{i},{i % 5 + 3},{i % 2},{i * i % 7}\n" for i in range(12))
+    if names.count(",") == 1:
+        rows = "".join(f"r{i},{i % 5}\n" for i in range(12))
+    assert "pass --header or --no-header" in run.error(f"{names}\n{rows}")
+    assert run.report(rows)["items"][0]["n_samples"] == 12

@@ -1,7 +1,7 @@
 """Finding where a table starts, and its names, among a file's first rows."""
 
 from collections.abc import Iterable
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -143,23 +143,34 @@ def _names_numbers(
     columns = [j for j in present if is_figure(top.cell(j))]
     has_words = len(columns) < len(present)
     values = np.array([rough_value(top.cell(j)) for j in columns])
-    below = np.array([[rough_value(row.cell(j)) for j in columns] for row in rows[:100]])
-    below = below[np.isfinite(below)]
-    if len(values) < 2 or not len(below) or not np.isfinite(values).all():
+    table = np.array([[rough_value(row.cell(j)) for j in columns] for row in rows[:100]])
+    below = table[np.isfinite(table)]
+    if not len(below) or not np.isfinite(values).all():
         return None if has_words else False
     steps, is_whole = np.diff(values), not (values % 1).any()
+    are_years, years_below = _is_year(values).all(), _is_year(below).mean()
+    lacks_label = not top.cell(0) and all(row.cell(0) for row in rows)
+    is_doubtful = has_words or lacks_label or (are_years and not years_below)
+    if len(values) < 2:
+        return None if is_doubtful else False
     if not top.cell(0) and np.array_equal(values, np.arange(len(values))):
         return True
     is_ordered = (steps > 0).all() or (steps < 0).all()
-    if is_whole and is_ordered and values.min() >= 1800 and values.max() <= 2200:
-        if np.mean((below >= 1800) & (below <= 2200) & (below % 1 == 0)) < 0.5:
-            return True
-        return None
+    if are_years and is_ordered:
+        return True if years_below < 0.5 else None
+    is_long = len(table) >= _FEWEST_ROWS
+    # Doses, hours and wavelengths are in order, as a row of data seldom is alone.
+    is_alone = is_long and len(steps) > 1 and not (np.diff(table) * steps[0] > 0).all(axis=1).any()
     is_even = len(steps) > 2 and np.allclose(steps, steps[0])
     stands_out = values.min() > max(below.max(), 100) or 100 < values.max() < below.min()
     could_be_names = (
         (is_whole and (steps > 0).all() and np.mean(below % 1 != 0) >= 0.25)
         or (is_even and values[0] in (0, 1) and steps[0] == 1)
-        or (stands_out and (is_whole or is_even))
+        or (stands_out and (is_whole or is_even or is_long))
+        or is_alone
     )
-    return None if has_words or (is_ordered and could_be_names) else False
+    return None if is_doubtful or (is_ordered and could_be_names) else False
+
+
+def _is_year(values: Any) -> Any:
+    return (values >= 1800) & (values <= 2200) & (values % 1 == 0)
