@@ -86,6 +86,8 @@ def test_files_as_people_save_them(run, text):
         (CLEAN.replace("0,1", "0,"), "line 4, column 'b': the value is missing"),
         (CLEAN.replace("0,1", "0,inf"), "'inf' is not a finite number"),
         ("name,a\nx,1\ny,2\nTotal,4\n", "line 4 looks like a row of totals"),
+        ("n,a\nTotal,7\nx,1\ny,2\nz,4\n", "line 2 looks like a row of totals"),
+        ("n,a\nx,1\ny,2\nz,4\nMean,2.33\nSD,1.53\n", "line 5 looks like a row of totals"),
         ("a,b\n" + "1,2\n2,1\n" * 5 + "15,15\n", "line 12 looks like a row of totals"),
         (CLEAN.replace("a,b", "0,1"), "pass --header or --no-header"),
         (CLEAN.replace("a,b", "1.5,oops"), "pass --header or --no-header"),

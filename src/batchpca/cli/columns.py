@@ -34,6 +34,7 @@ def to_dataset(sheet: Sheet, options: Options) -> Dataset:
     if not keep.all():
         sheet.keep(keep)
         values = values[keep]
+    doubts.refuse_summaries(sheet, values, labels)
     size = f"{counted(len(values), 'row')} of {counted(len(used), 'column')}"
     tell(f"using {size}: {listed([sheet.quoted(j) for j in used])}")
     for role, some in ("labels", labels), ("empty", empty):

@@ -13,6 +13,7 @@ from batchpca.cli.terminal import listed, tell
 _SUMMARY = re.compile(r"((grand )?totals?|sum|summe|gesamt|average|mean):?", re.IGNORECASE)
 _IDENTIFIER = re.compile(r"(?i:(.*[ _.])?(id|index|year|zip|timestamp))|.*[a-z]I[Dd]")
 _ROWS_THAT_SUM_BY_CHANCE = 8
+_ROWS_AT_EACH_END = 8
 _SAMPLE = 10_000
 
 
@@ -31,11 +32,33 @@ def ends_with_totals(sheet: Sheet, values: Any, labels: list[int]) -> bool:
         tell(f"left out as totals: {where}")
         return True
     if is_named or sums:
-        raise ValueError(
-            f"{where} looks like a row of totals or means, not an observation; remove it, or "
-            f"pass --drop-rows {sheet.lines[-1]}."
-        )
+        raise _no_observation(sheet, -1)
     return False
+
+
+def refuse_summaries(sheet: Sheet, values: Any, labels: list[int]) -> None:
+    """Refuse a row near either end that is named as, and is, the sum or mean of those beside it."""
+    rows = range(len(values))
+    for row in sorted({*rows[:_ROWS_AT_EACH_END], *rows[-_ROWS_AT_EACH_END:]}):
+        if not any(_is_only_summary(sheet.columns[j], row) for j in labels):
+            continue
+        for others in filter(len, (values[:row], values[row + 1 :])):
+            total = others.sum(axis=0)
+            # Printed summaries are rounded.
+            if any(np.allclose(values[row], x, 0.01, 0) for x in (total, total / len(others))):
+                raise _no_observation(sheet, row)
+
+
+def _is_only_summary(column: Any, row: int) -> bool:
+    """A label that recurs, such as the grade Average, is a category."""
+    return bool(_SUMMARY.fullmatch(str(column[row])) and (column == column[row]).sum() == 1)
+
+
+def _no_observation(sheet: Sheet, row: int) -> ValueError:
+    return ValueError(
+        f"{sheet.line_word} {sheet.lines[row]} looks like a row of totals or means, not an "
+        f"observation; remove it and any like it, or pass --drop-rows {sheet.lines[row]}."
+    )
 
 
 def point_out_codes(sheet: Sheet, used: list[int], values: Any, options: Options) -> None:
