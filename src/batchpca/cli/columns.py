@@ -16,6 +16,8 @@ from batchpca.cli.terminal import counted, listed, tell
 
 _DATE_NAME = re.compile(r"date(.?time)?|datum|fecha|yyyymm(dd)?", re.IGNORECASE)
 _YEAR_NAME = re.compile(r"year|jahr|ann[ée]e|año", re.IGNORECASE)
+_ID_NAME = re.compile(r"(?i:(.*[ _.])?id)|.*[a-z]I[Dd]")
+_WHOLE_OR_NONE = r"^([0-9]+(\.0)?)?$"
 _YEAR_OR_NONE = r"^((1[5-9]|2[01])[0-9]{2}(\.0)?)?$"
 
 
@@ -70,6 +72,7 @@ def _roles(sheet: Sheet, options: Options) -> tuple[list[int], list[int], list[i
             and j >= sheet.index_width
             and holds_numbers(sheet.columns[j], options)
             and not _is_date(sheet, j)
+            and not _is_identifier(sheet, j)
         ]
     if not used:
         raise ValueError(
@@ -91,6 +94,16 @@ def _is_date(sheet: Sheet, j: int) -> bool:
     if _YEAR_NAME.fullmatch(sheet.name(j)):
         return sheet.columns[j].cast(pl.String).str.contains(_YEAR_OR_NONE).all()
     return bool(_DATE_NAME.fullmatch(sheet.name(j)))
+
+
+def _is_identifier(sheet: Sheet, j: int) -> bool:
+    """Whether a column holds whole numbers named as ids, or codes that are padded like 02134."""
+    column = sheet.columns[j]
+    if _ID_NAME.fullmatch(sheet.name(j)):
+        return _texts(column).str.contains(_WHOLE_OR_NONE).all()
+    if not sheet.names or column.dtype != pl.String or not column.str.starts_with("0").any():
+        return False
+    return column.str.contains(r"^([0-9]{4,})?$").all()
 
 
 def _complete_rows(

@@ -20,7 +20,8 @@ from batchpca.cli.terminal import tell
 from batchpca.extras import require
 
 _PLAIN = {
-    mark: re.compile(rf"[-+]?([0-9]{{1,15}}|[0-9]*[{mark}][0-9]+)([eE][-+]?[0-9]+)?")
+    # A code such as 02134 stays text.
+    mark: re.compile(rf"(?!0[0-9]{{3}})[-+]?([0-9]{{1,15}}|[0-9]*[{mark}][0-9]+)([eE][-+]?[0-9]+)?")
     for mark in ".,"
 }
 _LONGEST_CELL = 2**31 - 1
