@@ -193,3 +193,9 @@ def test_progress_shows_only_on_a_terminal(run, monkeypatch, is_terminal):
     monkeypatch.setattr(sys.stderr, "isatty", lambda: is_terminal)
     assert run(TEXT)[0] == 0
     assert asked == [is_terminal]
+
+
+def test_scores_say_which_line_they_belong_to(run):
+    text, path = "g,a,b\nx,1,2\nx,,3\n\nx,4,1\nx,2,7\n", run.folder / "scores.csv"
+    run.report(text, "--drop-missing", "--scores", path)
+    assert pd.read_csv(path).line.tolist() == [2, 5, 6]

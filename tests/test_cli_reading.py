@@ -229,7 +229,7 @@ def test_parquet(run):
     status, out, err = run(path, "-k", 1, "--scores", scores := run.folder / "scores.csv")
     assert (status, out) == (0, EXPECTED)
     assert "left out as labels: #1, 'day', 'flag', 'list'" in err
-    assert scores.read_text().splitlines()[1] == "9,2020-01-01,true,2.5"
+    assert scores.read_text().splitlines()[1] == "9,2020-01-01,true,1,2.5"
 
 
 @pytest.mark.parametrize("kind", ["csv", "parquet", "npy"])

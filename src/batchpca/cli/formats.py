@@ -137,13 +137,14 @@ def as_json(analysis: Analysis) -> Iterator[str]:
 def scores_as_csv(analysis: Analysis) -> Iterator[str]:
     dataset, (scores, rows, items) = analysis.dataset, _scores(analysis)
     is_stack = dataset.values.ndim > 2
-    labels = [label.name for label in dataset.labels] or [dataset.line_word]
+    labels = [label.name for label in dataset.labels]
+    labels.append(dataset.line_word + "_" * (dataset.line_word in labels))
     yield _csv_line(["item"] * is_stack + labels + [f"PC{j + 1}" for j in range(scores.shape[1])])
     names = analysis.item_names(slice(None)) if is_stack else []
     counts = analysis.flat("n_components")
     for chunk in _chunks(len(scores)):
         columns: list[Any] = [label.texts(rows[chunk]) for label in dataset.labels]
-        columns = columns or [dataset.lines[rows[chunk]].tolist()]
+        columns.append(dataset.lines[rows[chunk]].tolist())
         if is_stack:
             columns.insert(0, [names[i] for i in items[chunk]])
         is_kept = np.arange(scores.shape[1]) < counts[items[chunk], None]
