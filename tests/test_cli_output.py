@@ -1,5 +1,6 @@
 import csv
 import io
+import os
 import sys
 
 import numpy as np
@@ -199,3 +200,16 @@ def test_scores_say_which_line_they_belong_to(run):
     text, path = "g,a,b\nx,1,2\nx,,3\n\nx,4,1\nx,2,7\n", run.folder / "scores.csv"
     run.report(text, "--drop-missing", "--scores", path)
     assert pd.read_csv(path).line.tolist() == [2, 5, 6]
+
+
+def test_the_file_behind_standard_output_is_not_replaced(run):
+    (log := run.folder / "log.txt").write_text("earlier")
+    original = os.dup(1)
+    try:
+        with log.open("a") as file:
+            os.dup2(file.fileno(), 1)
+        assert "would overwrite standard output" in run.error(TEXT, "--scores", log)
+    finally:
+        os.dup2(original, 1)
+        os.close(original)
+    assert log.read_text() == "earlier"

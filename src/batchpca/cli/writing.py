@@ -17,7 +17,12 @@ _NOT_WRITTEN = (".xlsx", ".xls", ".parquet", ".npy")
 def check_targets(options: Options) -> None:
     """Refuse bad targets before the work is done."""
     source = 0 if options.file == "-" else options.file
-    taken = {_identity(source): "the input"}
+    # A file that the shell has opened for a stream would lose what is in it, or what follows.
+    taken = {
+        _identity(2): "standard error",
+        _identity(1): "standard output",
+        _identity(source): "the input",
+    }
     for option in "output", "scores", "plot":
         if (path := getattr(options, option)) is None:
             continue
