@@ -213,3 +213,7 @@ def test_the_file_behind_standard_output_is_not_replaced(run):
         os.dup2(original, 1)
         os.close(original)
     assert log.read_text() == "earlier"
+
+
+def test_a_spectrum_in_a_column_is_refused(run):
+    assert "write this column as a row" in run.error("value\n3\n2\n1\n", "--eigenvalues")

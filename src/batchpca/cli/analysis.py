@@ -79,6 +79,10 @@ def analyse(dataset: Dataset, options: Options) -> Analysis:
 def _solve(dataset: Dataset, options: Options) -> Analysis:
     data, shared = dataset.values, {"on_invalid": "nan", "backend": options.backend}
     if options.eigenvalues:
+        if data.shape[-1] == 1 < data.shape[-2]:
+            raise ValueError(
+                "--eigenvalues takes a spectrum in each row; write this column as a row."
+            )
         metrics = bp.quality_metrics(data, options.k, n_samples=options.n_samples, **shared)
         return Analysis(dataset, metrics, np.arange(len(data)) if data.ndim == 2 else None)
     if dataset.is_covariance:
