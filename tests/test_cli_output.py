@@ -1,5 +1,6 @@
 import csv
 import io
+import os
 import sys
 
 import numpy as np
@@ -193,3 +194,26 @@ def test_progress_shows_only_on_a_terminal(run, monkeypatch, is_terminal):
     monkeypatch.setattr(sys.stderr, "isatty", lambda: is_terminal)
     assert run(TEXT)[0] == 0
     assert asked == [is_terminal]
+
+
+def test_scores_say_which_line_they_belong_to(run):
+    text, path = "g,a,b\nx,1,2\nx,,3\n\nx,4,1\nx,2,7\n", run.folder / "scores.csv"
+    run.report(text, "--drop-missing", "--scores", path)
+    assert pd.read_csv(path).line.tolist() == [2, 5, 6]
+
+
+def test_the_file_behind_standard_output_is_not_replaced(run):
+    (log := run.folder / "log.txt").write_text("earlier")
+    original = os.dup(1)
+    try:
+        with log.open("a") as file:
+            os.dup2(file.fileno(), 1)
+        assert "would overwrite standard output" in run.error(TEXT, "--scores", log)
+    finally:
+        os.dup2(original, 1)
+        os.close(original)
+    assert log.read_text() == "earlier"
+
+
+def test_a_spectrum_in_a_column_is_refused(run):
+    assert "write this column as a row" in run.error("value\n3\n2\n1\n", "--eigenvalues")

@@ -64,6 +64,8 @@ def run(tmp_path, capsys):
         "Title,,\nland,2001,2002\nx,2.5,0\ny,-2.5,0\nz,0,1\nw,0,-1\n",
         '"a","b"\n"1",2.5,0\n"2",-2.5,0\n"3",0,1\n"4",0,-1\n',
         ",,a,b\n,1,2.5,0\n,2,-2.5,0\n,3,0,1\n,4,0,-1\n",
+        "patient_id,a,b\n907,2.5,0\n14,-2.5,0\n33,0,1\n14,0,-1\n",
+        "a,b,county\n2.5,0,01001\n-2.5,0,36061\n0,1,06037\n0,-1,48201\n",
         "Year,a,b\n1990,2.5,0\n1991,-2.5,0\n1992,0,1\n1993,0,-1\n",
         "date,a,b\n44260,2.5,0\n44261,-2.5,0\n44262,0,1\n44263,0,-1\n",
         'a,b\n"$1,002.50",0%\n$997.50,0%\n"$1,000.00",1%\n"$1,000",(1%)\n',
@@ -86,6 +88,8 @@ def test_files_as_people_save_them(run, text):
         (CLEAN.replace("0,1", "0,"), "line 4, column 'b': the value is missing"),
         (CLEAN.replace("0,1", "0,inf"), "'inf' is not a finite number"),
         ("name,a\nx,1\ny,2\nTotal,4\n", "line 4 looks like a row of totals"),
+        ("n,a\nTotal,7\nx,1\ny,2\nz,4\n", "line 2 looks like a row of totals"),
+        ("n,a\nx,1\ny,2\nz,4\nMean,2.33\nSD,1.53\n", "line 5 looks like a row of totals"),
         ("a,b\n" + "1,2\n2,1\n" * 5 + "15,15\n", "line 12 looks like a row of totals"),
         (CLEAN.replace("a,b", "0,1"), "pass --header or --no-header"),
         (CLEAN.replace("a,b", "1.5,oops"), "pass --header or --no-header"),
@@ -145,6 +149,8 @@ def test_what_cannot_be_read_is_named(run, content, message):
         ("a,b,c\n1,2,5\n3,6,7\n", ["--columns", "c,1"], [6, 2]),
         ("a,b,c\n1,2,5\n3,6,7\n", ["--columns", "b:c"], [4, 6]),
         ('"a,b",c\n1,2\n3,6\n', ["--columns", "a,b"], [2]),
+        ("id,b\n0010,2\n0030,6\n", ["--columns", "id,b"], [20, 4]),
+        ("ID,OD\n1.5,2\n2.5,6\n", [], [2, 4]),
         ("Year,b\n1990,2\n1992,6\n", ["--columns", "Year,b"], [1991, 4]),
         ("вес,b\n1,2\n3,6\n".encode("cp1251"), ["--encoding", "cp1251", "--columns", "вес"], [2]),
         (np.array([[1, 2], [3, 6], [-9, 0]]), ["--na-values", "-9", "--drop-missing"], [2, 4]),
@@ -158,7 +164,7 @@ def test_the_options_settle_it(run, text, options, mean):
     ("text", "note"),
     [
         ("n,a,e\nx,1,\ny,2,\n", "left out as labels: 'n'\nbatchpca: left out as empty: 'e'"),
-        ("id,a\n7,1\n3,2\n", "used, but like an identifier: 'id'"),
+        ("index,a\n7,1\n3,2\n", "used, but like an identifier: 'index'"),
         ("a\n1\n-999\n2\n", "if it means missing, pass --na-values -999"),
         ("a\tb\n1.234\t2\n5.678\t4\n", "the point in '1.234' is taken as the decimal mark"),
         ("a;b\n1.234;2,5\n5.678;4\n", "column 'a': '1.234' is read as 1234"),
@@ -223,7 +229,7 @@ def test_parquet(run):
     status, out, err = run(path, "-k", 1, "--scores", scores := run.folder / "scores.csv")
     assert (status, out) == (0, EXPECTED)
     assert "left out as labels: #1, 'day', 'flag', 'list'" in err
-    assert scores.read_text().splitlines()[1] == "9,2020-01-01,true,2.5"
+    assert scores.read_text().splitlines()[1] == "9,2020-01-01,true,1,2.5"
 
 
 @pytest.mark.parametrize("kind", ["csv", "parquet", "npy"])
@@ -317,3 +323,22 @@ def test_published_tables(run, public_data, name, options, shape, how):
 def test_published_answers(run, public_data, name, options, published):
     (item,) = run.report(public_data / f"{name}.csv", "-k", 2, *options)["items"]
     assert item["explained_variance"] == pytest.approx(published, rel=1e-3)
+
+
+@pytest.mark.parametrize("names", [["site"], ["site", "plot"], [None, None]])
+def test_a_pandas_index_in_parquet_is_a_label(run, names):
+    index = pd.MultiIndex.from_arrays([[9, 4, 70, 1]] * len(names), names=names)
+    pd.read_csv(io.StringIO(CLEAN)).set_axis(index).to_parquet(path := run.folder / "data.parquet")
+    assert run(path, "-k", 1)[:2] == (0, EXPECTED)
+
+
+@pytest.mark.parametrize(
+    "names",
+    ["nm,400.5,410.2,421.7", "dose,0.5,1,4", "h,0,6,24", "land,2020,2019,2021", ",3,1,2", "x,2020"],
+)
+def test_numbers_that_may_be_names_are_not_taken_as_data(run, names):
+    rows = "".join(f"r{i},{i % 5 + 3},{i % 2},{i * i % 7}\n" for i in range(12))
+    if names.count(",") == 1:
+        rows = "".join(f"r{i},{i % 5}\n" for i in range(12))
+    assert "pass --header or --no-header" in run.error(f"{names}\n{rows}")
+    assert run.report(rows)["items"][0]["n_samples"] == 12
