@@ -15,6 +15,7 @@ PICTURE = ROOT / "docs/images/speed.png"
 # A job belongs to the first kind that its name matches.
 KINDS = {
     "estimator": "scikit-learn estimator",
+    "large": "one large table",
     "rolling": "rolling windows",
     "groups": "groups",
     "neighbours": "neighbourhoods",
@@ -29,7 +30,7 @@ def kind_of(row):
     """Return the job's line in the chart, or None."""
     name = row["job"]
     # These are measured against batchpca itself.
-    if "overhead" in name:
+    if "overhead" in name or "allowance" in row["fastest_peer"]:
         return None
     for word, kind in KINDS.items():
         if word in name:

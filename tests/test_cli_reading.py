@@ -342,3 +342,8 @@ def test_numbers_that_may_be_names_are_not_taken_as_data(run, names):
         rows = "".join(f"r{i},{i % 5}\n" for i in range(12))
     assert "pass --header or --no-header" in run.error(f"{names}\n{rows}")
     assert run.report(rows)["items"][0]["n_samples"] == 12
+
+
+def test_a_point_that_could_group_thousands_beside_semicolons_is_noted(run):
+    status, _, notes = run("part;cost\n1.1;1.100\n1.2;2.300\n2.1;950\n")
+    assert (status, "the point in '1.100' is taken as the decimal mark" in notes) == (0, True)

@@ -13,6 +13,7 @@ from numpy.testing import assert_allclose, assert_array_equal
 
 import batchpca as bp
 from batchpca import libraries
+from reference import G
 
 NAMES = ("a", "b", "c")
 X = np.random.default_rng(0).standard_normal((40, 3)) @ [[3, 1, 0], [0, 2, 1], [1, 0, 1]] + 5
@@ -439,3 +440,12 @@ def test_arrays_import_no_library_of_frames_or_plots(run_python):
         "import sys, batchpca.plot, batchpca as bp; bp.pca([[1, 2], [3, 5]]); print(*sys.modules)"
     )
     assert not {"narwhals", "pandas", "polars", "matplotlib"} & set(run_python("-c", code).split())
+
+
+@pytest.mark.parametrize("library", ["pandas", "polars"])
+def test_a_column_given_as_labels_is_no_feature(library):
+    frame = pytest.importorskip(library).DataFrame(
+        {"g": np.arange(12) % 2, "x": G(12), "y": G(12, seed=1)}
+    )
+    assert bp.pca(bp.groups(frame, frame["g"])).feature_names == ("x", "y")
+    assert bp.pca(bp.groups(frame, frame["x"] > 0)).feature_names == ("g", "x", "y")

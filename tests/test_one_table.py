@@ -192,3 +192,17 @@ def test_alignment_with_a_reference():
         assert_array_equal(aligned[:, 2], result.components[:, 2])
     assert_array_equal(result.aligned(-result.components).components, -result.components)
     assert whole.aligned() is whole
+
+
+@pytest.mark.parametrize(
+    "names", [np.array(["x", "y", "z"]), np.arange(3).astype("M8[D]"), np.arange(3) * 5]
+)
+def test_new_groups_are_matched_by_label(names):
+    table, new = G(30, 2), G(6, 2, seed=1)
+    result = bp.pca(bp.groups(table, names[np.arange(30) % 3]), 1)
+    first, second = result.transform(bp.groups(new, names[[2, 1] * 3]))
+    assert_allclose(
+        [first, second], [result[1].transform(new[1::2]), result[2].transform(new[::2])]
+    )
+    with pytest.raises(ValueError, match="no item for the group"):
+        result[:2].transform(bp.groups(new, names[[2, 1] * 3]))

@@ -85,6 +85,19 @@ def is_column_name(labels: Any, table: Any) -> bool:
     return isinstance(labels, str | int | float | np.generic)
 
 
+def is_own_column(labels: Any, table: Any) -> bool:
+    """Whether `labels` is a series that a frame has as a column, under the same name."""
+    name = getattr(labels, "name", None)
+    is_alike = type(labels).__module__.split(".")[0] == type(table).__module__.split(".")[0]
+    if name is None or not is_alike or list(getattr(table, "columns", ())).count(name) != 1:
+        return False
+    return (
+        hasattr(labels, "equals")
+        and not hasattr(labels, "levels")
+        and bool(labels.equals(table[name]))
+    )
+
+
 def not_a_frame(column: Hashable, name: str) -> TypeError:
     return TypeError(
         f"labels is {column!r}, but {name} is not a data frame, so it has no such column; "

@@ -1,7 +1,7 @@
 """Refusing at once what the host's memory cannot hold."""
 
+import contextlib
 import os
-from pathlib import Path
 
 _ALWAYS_FITS = 2**28
 _GROUP_LIMITS = ("/sys/fs/cgroup/memory.max", "/sys/fs/cgroup/memory/memory.limit_in_bytes")
@@ -12,9 +12,10 @@ def capacity() -> float:
     limits = [float("inf")]
     if hasattr(os, "sysconf"):
         limits.append(os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE"))
-    for path in map(Path, _GROUP_LIMITS):
-        if os.access(path, os.R_OK) and (text := path.read_text().strip()).isdecimal():
-            limits.append(int(text))
+    for path in _GROUP_LIMITS:
+        # A file may be absent, or say "max".
+        with contextlib.suppress(OSError, ValueError), open(path) as file:
+            limits.append(int(file.read()))
     return min(limits)
 
 

@@ -13,6 +13,7 @@ from batchpca.alignment import signs_along_batch, signs_towards
 from batchpca.arguments import check_choice, check_flag, is_integer
 from batchpca.arrays import Array, is_list_of, move, namespace, spread
 from batchpca.batches.base import Batch
+from batchpca.batches.groups import Groups, places_among
 from batchpca.batches.one_table import OneTable
 from batchpca.batches.table_list import TableList
 from batchpca.foreign import as_cupy_array, holds_exactly, host_kind_of, is_on_device
@@ -294,10 +295,14 @@ class PCAResult(QualityMetrics):
         native = self._native
         if self.feature_names and operation != Operation.ROWS:
             data = _with_columns(data, self.feature_names)
+        is_labelled = isinstance(data, Groups) and self.shape and native["index"] is not None
+        if is_labelled and (places := places_among(native["index"], data.index())):
+            with self._origin.working():
+                native = self[places]._native
         fit = Fit(
-            native["components"] if self._components is None else self._components,
-            self._mean,
-            self._deviations,
+            native["components"] if self._components is None else native["_components"],
+            native["_mean"],
+            native["_deviations"],
             native["explained_variance"],
             native["noise_variance"],
             native["n_components"],

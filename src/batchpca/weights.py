@@ -14,6 +14,10 @@ def check_weights(
     value: Any, name: str, like: Array, *shapes: tuple[int, ...], index: Any = None
 ) -> Array:
     """Return weights of one of `shapes`, beside the array `like`, whose frame has this `index`."""
+    if isinstance(value, str):
+        raise TypeError(
+            f"{name} is {value!r}; pass the numbers, and leave their column out of the data."
+        )
     check_same_rows(value, name, index)
     weights = as_real_array(value, name)
     if weights.shape not in shapes:

@@ -6,11 +6,39 @@ from batchpca.arrays import Array
 from batchpca.batches.base import Batch
 from batchpca.batches.labels import group_rows
 from batchpca.batches.one_table import Listed
-from batchpca.frames import Wanted, check_same_rows, is_column_name, not_a_frame
+from batchpca.frames import (
+    Wanted,
+    check_same_rows,
+    is_column_name,
+    is_own_column,
+    listed,
+    not_a_frame,
+)
+
+
+def places_among(fitted: Any, labels: Any) -> list[int] | None:
+    """Return which item of a result has each of some groups' labels; None if they are the same."""
+    known, wanted = (_as_list(index) for index in (fitted, labels))
+    if known == wanted:
+        return None
+    places = {label: i for i, label in enumerate(known)}
+    if unknown := [label for label in wanted if label not in places]:
+        raise ValueError(
+            f"The result has no item for the group {listed(unknown)}; groups are matched by label."
+        )
+    return [places[label] for label in wanted]
+
+
+def _as_list(labels: Any) -> list[Any]:
+    # A date's `tolist` can be an integer, which would depend on its unit.
+    is_dated = getattr(labels.dtype, "kind", "") in ("m", "M")
+    return list(labels.tolist() if hasattr(labels, "tolist") and not is_dated else labels)
 
 
 class Groups(Listed):
     def __init__(self, X: Any, labels: Any) -> None:
+        if is_own_column(labels, X):
+            labels = labels.name
         is_name = is_column_name(labels, X)
         super().__init__(X, Wanted(label=labels if is_name else None))
         if heading := self.origin.heading:
@@ -39,7 +67,7 @@ def groups(X: Any, labels: Any) -> Batch:
     X : array or data frame, shape (n, p)
     labels : sequence of length n, or the name of a column of `X`
         Numbers, text, dates or other values that can be sorted, in any order. The result's
-        `index` holds the distinct ones. A column that is named here is not a feature.
+        `index` holds the distinct ones. A column of `X` that is given here is not a feature.
 
     Examples
     --------

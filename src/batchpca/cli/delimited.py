@@ -11,7 +11,7 @@ from typing import Any
 import numpy as np
 import polars as pl
 
-from batchpca.cli.cells import MISSING, looks_numeric, proven_decimal
+from batchpca.cli.cells import EITHER_WAY, MISSING, looks_numeric, proven_decimal
 from batchpca.cli.layout import Layout, Row, find_layout, first_rows, is_skipped
 from batchpca.cli.options import Options
 from batchpca.cli.roles import named_as_labels
@@ -136,6 +136,9 @@ def _decimal_of_head(layout: Layout, columns: list[int], delimiter: str) -> str 
         cell for row in layout.body for cell in map(row.cell, columns) if looks_numeric(cell)
     ]
     if decimal := proven_decimal(numbers):
+        doubtful = (cell for cell in numbers if "." in cell and re.match(EITHER_WAY, cell))
+        if (decimal, delimiter) == (".", ";") and (example := next(doubtful, None)):
+            tell(f"the point in {example!r} is taken as the decimal mark; else pass --decimal ,")
         return decimal
     if delimiter == ";" or any("," in cell for cell in numbers):
         return None
