@@ -356,7 +356,12 @@ def install(monkeypatch):
             runtimeGetVersion=lambda: 13000,
         ),
     )
-    module("cupyx", monkeypatch, empty_pinned=lambda shape, dtype: np.full(shape, 77, dtype))
+    module(
+        "cupyx",
+        monkeypatch,
+        empty_pinned=lambda shape, dtype: np.full(shape, 77, dtype),
+        errstate=lambda *, linalg: contextlib.nullcontext(),
+    )
     module("cupyx.scipy.sparse", monkeypatch, csr_matrix=SparseMatrix)
     if "numba_cuda" not in sys.modules:
         module("numba_cuda", monkeypatch)

@@ -224,7 +224,7 @@ def test_a_host_table_larger_than_the_card(cupy, monkeypatch, shape):
     [
         (
             lambda: bp.spectrum(np.broadcast_to(G(10**6), (10**6, 10**6))),
-            r"order 1,000,000 needs 40,000.0 GB.*n_components",
+            r"order 1,000,000 needs 56,000.0 GB.*n_components",
         ),
         (
             lambda: bp.pca(np.broadcast_to(G(9, 9), (10**11, 9, 9))),
@@ -232,7 +232,7 @@ def test_a_host_table_larger_than_the_card(cupy, monkeypatch, shape):
         ),
         (
             lambda: bp.Moments().update(G(1, 10**6)),
-            "1,000,000 features needs .* GB.*the table itself",
+            "1,000,000 features needs .* GB.*a memory map",
         ),
     ],
 )
@@ -276,3 +276,51 @@ def test_ctrl_c_does_not_wait_for_lapack(monkeypatch):
             time.sleep(0.01)
     assert ended == [True]
     assert bp.pca(G(9, 3)).valid
+
+
+@pytest.mark.parametrize("shape", [(2000, 520), (520, 1500)])
+def test_a_tiny_tail_is_summed_also_after_forming_the_matrix(shape):
+    values = np.r_[1, 0.5, 0.3, np.full(516, 1e-16)]
+    result = bp.pca(with_spectrum(*shape, values), 3)
+    assert_allclose(result.noise_variance, values[3:].sum() / (shape[1] - 3), 1e-7)
+
+
+def test_a_value_just_above_a_plateau_is_found():
+    result = bp.pca(with_spectrum(1500, 1400, np.r_[1 + 4e-8, np.ones(1399)]), 1)
+    assert_allclose(result.explained_variance, 1 + 4e-8, 1e-8)
+
+
+def test_mixed_units_are_refused_if_refining_would_not_fit(monkeypatch):
+    monkeypatch.setattr(memory, "fits", lambda size: size < 10 * 8 * 600**2)
+    table = G(700, 600)
+    assert bp.spectrum(table).all()
+    with pytest.raises(MemoryError, match="in mixed units"):
+        bp.spectrum(table * np.geomspace(1, 1e8, 600))
+
+
+INTERRUPTED = """
+import atexit, os, signal, sys, time
+import numpy as np, batchpca as bp, batchpca.passes
+
+def slow(matrices, eigh=np.linalg.eigh):
+    signal.raise_signal(signal.SIGINT)
+    time.sleep(0.5)
+    print("solved", flush=True)
+    return eigh(matrices)
+
+np.linalg.eigh, batchpca.passes._SECONDS_WORTH_WATCHING = slow, 0
+try:
+    bp.pca(np.random.default_rng(0).standard_normal((400, 300)))
+except KeyboardInterrupt:
+    if sys.argv[1] == "fork" and hasattr(os, "fork"):
+        if not os.fork():
+            os._exit(0)
+        print("after")
+    else:
+        atexit.register(print, "after")
+"""
+
+
+@pytest.mark.parametrize("ending", ["exit", "fork"])
+def test_exit_and_fork_wait_for_abandoned_lapack(run_python, ending):
+    assert run_python("-c", INTERRUPTED, ending, BATCHPCA_KERNELS="never") == "solved\nafter\n"

@@ -118,7 +118,7 @@ def test_a_table_whose_matrix_would_not_fit(monkeypatch):
     assert tracemalloc.get_traced_memory()[1] < 2**28
     tracemalloc.stop()
     assert_allclose(np.cov(scores.T), np.diag(result.explained_variance), 0, 1e-8)
-    with pytest.raises(MemoryError, match="order 60,000 needs 144"):
+    with pytest.raises(MemoryError, match="order 60,000 needs 201"):
         bp.spectrum(matrix)
 
 
@@ -160,3 +160,28 @@ def test_only_a_whole_table_may_be_sparse():
         bp.rolling(sp.eye_array(5), 3)
     with pytest.raises(TypeError, match="more digits than float64"):
         bp.pca(sp.csr_array([[2**60, 0], [1, 1]]))
+
+
+@pytest.mark.parametrize("shape", [(900, 700), (600, 2000)])
+@pytest.mark.parametrize("units", [[1e3, 1], [1e6, 1e3], [1e6, 1e6]])
+def test_mixed_units_need_no_full_solve(monkeypatch, engine, shape, units):
+    monkeypatch.setattr(sparse, "_CHUNK_ENTRIES", 10_000)
+    monkeypatch.setattr(memory, "fits", lambda size: size < 7 * 8 * min(shape) ** 2)
+    table = table_of(*shape, density=0.01) / np.sqrt(np.arange(1, shape[1] + 1))
+    table[:, 4:6] = G(shape[0], 2, seed=3) * units
+    result = bp.pca(sp.csr_array(table), 4)
+    assert_truncated(result, table, 4)
+    if min(units) == 1e6:
+        # The reference cannot resolve larger units, which leave the small values as they are.
+        table[:, 4:6] *= 1e3
+        further = bp.pca(sp.csr_array(table), 4)
+        assert_allclose(further.explained_variance[2:], result.explained_variance[2:], 1e-8)
+        assert_allclose(further.noise_variance, result.noise_variance, 1e-8)
+
+
+def test_nan_is_named_where_the_matrix_would_not_fit(monkeypatch):
+    monkeypatch.setattr(memory, "capacity", lambda: 2**30)
+    matrix = sp.eye_array(20_000, format="csr")
+    matrix.data[-1] = np.nan
+    with pytest.raises(bp.InvalidInputError, match="NaN"):
+        bp.pca(matrix, 2, standardize=True)

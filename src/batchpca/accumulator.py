@@ -153,7 +153,7 @@ def _is_one_row(chunk: Any) -> bool:
 
 
 def check_room(p: int) -> None:
-    advice = "pass the table itself to pca, with a small integer n_components"
+    advice = "pass pca an array or a memory map, with a small integer n_components"
     memory.require(_MATRIX_COPIES * 8 * p * p, f"Collecting the moments of {p:,} features", advice)
 
 

@@ -2,6 +2,7 @@
 
 import contextlib
 import contextvars
+import os
 import sys
 import threading
 import time
@@ -104,10 +105,24 @@ def shown(work: Callable[[], Result]) -> Result:
     return result
 
 
+_abandoned: list[threading.Thread] = []
+
+
+def _wait_for_abandoned() -> None:
+    while _abandoned:
+        if (thread := _abandoned.pop()).is_alive():
+            thread.join()
+
+
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(before=_wait_for_abandoned)
+
+
 def interruptibly(work: Callable[[], None]) -> None:
     """Run `work` on another thread, so that Ctrl-C need not wait for a long call of LAPACK.
 
-    Such a call then finishes in the background, and the work stops at its next step.
+    Such a call then finishes in the background, and the work stops at its next step. Exit and fork
+    wait for it, since OpenBLAS hangs or crashes if it is shut down under a call.
     """
     if threading.current_thread() is not threading.main_thread():
         return work()
@@ -123,12 +138,14 @@ def interruptibly(work: Callable[[], None]) -> None:
             errors.append(error)
         done.set()
 
+    thread = threading.Thread(target=context.run, args=(run,), name="batchpca")
     try:
-        threading.Thread(target=context.run, args=(run,), name="batchpca", daemon=True).start()
+        thread.start()
         while not done.wait(_WAKE_SECONDS):
             pass
     except BaseException:
         watch.is_abandoned = True
+        _abandoned.append(thread)
         raise
     if errors:
         raise errors.pop()

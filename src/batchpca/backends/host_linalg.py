@@ -1,6 +1,6 @@
 """BLAS and LAPACK, with the blocks of one large table spread over the cores."""
 
-import importlib
+import ctypes
 import importlib.util
 from collections.abc import Callable, Sequence
 from typing import Any
@@ -42,6 +42,27 @@ def _each_or_nan(function: Callable[[Array], Any], matrices: Array) -> Any:
         return results
 
 
+def _partial_eigh(matrix: Array, count: int) -> tuple[Array, Array] | None:
+    """Call SciPy's dsyevx directly: its Python wrapper holds the GIL, which blocks Ctrl-C."""
+    from numba.extending import get_cython_function_address
+
+    order, room = len(matrix), 128 * len(matrix)
+    values, vectors = np.empty(order), np.empty((count, order))
+    found, info, zero = np.zeros(1, np.intc), np.zeros(1, np.intc), np.zeros(1)
+    n, first, length = np.array([[order], [order - count + 1], [room]], np.intc)
+    arguments = [
+        *np.array([[b"V"], [b"I"], [b"L"]]),  # with vectors, chosen by index, lower triangle
+        *(n, np.array(matrix, np.float64, order="C"), n),
+        *(zero, zero, first, n, zero),  # unused bounds, the indices, the default tolerance
+        *(found, values, vectors, n),
+        *(np.empty(room), length, np.empty(5 * order, np.intc), np.empty(order, np.intc), info),
+    ]
+    address = get_cython_function_address("scipy.linalg.cython_lapack", "dsyevx")
+    routine = ctypes.CFUNCTYPE(None, *[ctypes.c_void_p] * len(arguments))(address)
+    routine(*(argument.ctypes.data for argument in arguments))
+    return None if info[0] or found[0] != count else (values[:count][::-1], vectors[::-1])
+
+
 class Lapack(LinearAlgebra):
     def __init__(self, cores: int = 1, compiles: bool = False) -> None:
         self._cores, self._compiles = cores, compiles
@@ -64,14 +85,7 @@ class Lapack(LinearAlgebra):
         order = len(matrix)
         if order < _SMALLEST_PARTIAL_ORDER or not importlib.util.find_spec("scipy"):
             return None
-        eigh, wanted = importlib.import_module("scipy.linalg").eigh, (order - count, order - 1)
-        try:
-            values, columns = eigh(
-                matrix.T, subset_by_index=wanted, driver="evx", check_finite=False
-            )
-        except np.linalg.LinAlgError:
-            return None
-        return (values[::-1], columns.T[::-1]) if len(values) == count else None
+        return _partial_eigh(matrix, count)
 
     def fold(
         self,

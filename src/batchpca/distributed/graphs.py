@@ -69,7 +69,12 @@ def shown(*collections: Any) -> Any:
         from distributed import as_completed, futures_of
 
         futures = futures_of(collections)
-        with progress.loop(len(futures)) as advance:
-            for _ in as_completed(futures):
-                advance(1)
+        try:
+            with progress.loop(len(futures)) as advance:
+                for _ in as_completed(futures):
+                    advance(1)
+        except BaseException:
+            # A traceback keeps the futures, and so the cluster at work.
+            futures[0].client.cancel(futures)
+            raise
     return collections

@@ -64,6 +64,8 @@ def solve(verb: Callable[..., Any], data: Any, options: dict[str, Any]) -> Any:
     data = whole(data, 1)
     chunks, starts = data.to_delayed().ravel(), np.cumsum([0, *data.chunks[0]]).tolist()
     each = [None] * len(chunks)
+    if weights is not None and math.isnan(n):
+        raise ValueError("weights need known chunk sizes; call data.compute_chunk_sizes() first.")
     if weights is not None:
         each = beside(weights, "weights", data.chunks[:1], (n,)).to_delayed()
     summarise = dask.delayed(_chunk_moments, pure=True)

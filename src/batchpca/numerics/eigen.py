@@ -20,6 +20,7 @@ _FACTOR_TOLERANCE = {FLOAT64: 5e-13, FLOAT32: 1e-6}
 _SMALL_SINGULAR_VALUE = 1e-5
 # Within what any dtype allows for a negative eigenvalue.
 _DEFINITE_SLACK = 1e-6
+_REFINING_COPIES = 14
 _NEEDS_LESS = (
     "ask pca for a small integer n_components, without keep_spectrum, which needs far less"
 )
@@ -103,16 +104,21 @@ def solve(
     if (
         found
         and not tables
-        and not truncated.is_definite(matrices[0], _DEFINITE_SLACK * found[0][0, 0])
+        and not truncated.is_definite(matrices[0], _DEFINITE_SLACK * found[0][0, 0], linalg)
     ):
         found = None
     values, vectors = found or linalg.eigh(matrices, width)
     is_deep_anywhere = refine and xp.count_nonzero(values[:, -1] < RESOLVED_SHARE * values[:, 0])
+    is_refined = False
     if (
         is_deep_anywhere
         and not options.standardize
         and len(items := unresolved(values, variances, tile.ranks))
     ):
+        is_refined = True
+        if xp is np:
+            what = f"A solve of order {order:,} in mixed units"
+            memory.require(_REFINING_COPIES * 8 * order**2, what, "standardize, or rescale columns")
         if tables and is_wide:
             better, refined = _refine_grams(tables, matrices[items], items, linalg)
         else:
@@ -126,6 +132,12 @@ def solve(
             put(rows, 0, broken)
         # QR makes them orthonormal, also where the table has no variance left to define them.
         vectors = linalg.orthonormalise(rows)
+    cancels = (
+        truncate and not is_refined and values[0, width:].sum() < RESOLVED_SHARE * values[0, 0]
+    )
+    if tables and cancels and values[0, 0] > 0:
+        head, rank = xp.maximum(values[0, :width], 0), min(int(tile.ranks[0]), order)
+        values = truncated.spectrum_of(head, tables.residual(vectors[0]), rank, order)
     if xp is not np or len(tile.ranks) > 1 or tile.ranks[0] < order:
         values *= xp.arange(order) < tile.ranks[:, None]
     return Solution(values, vectors, mean, variances)

@@ -5,6 +5,8 @@ from abc import ABC, abstractmethod
 from collections.abc import Callable, Sequence
 from typing import Any, TypeVar
 
+import numpy as np
+
 from batchpca import progress
 from batchpca.arrays import Array
 from batchpca.numerics.moments import Scatter, block_scatter
@@ -27,6 +29,10 @@ class LinearAlgebra(ABC):
     @abstractmethod
     def orthonormalise(self, rows: Array) -> Array:
         """Return the Q of a QR factorisation of rows whose lengths are at most about 1."""
+
+    def cholesky(self, matrix: Array) -> Array:
+        """Return the lower factor, or raise `LinAlgError` if there is none."""
+        return np.linalg.cholesky(matrix)
 
     def leading(self, matrix: Array, count: int) -> tuple[Array, Array] | None:
         """Return the largest eigenvalues of one matrix and their vectors, if that saves time."""

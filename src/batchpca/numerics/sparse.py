@@ -17,6 +17,7 @@ from batchpca.numerics.linalg import LinearAlgebra
 from batchpca.numerics.moments import Scatter, mirror
 from batchpca.numerics.tables import Tables, added
 from batchpca.numerics.tile import Lazy, Options, Tile, spans_of
+from batchpca_kernels.limits import RESOLVED_SHARE
 
 _CHUNK_ENTRIES = 2**19
 _SAMPLED_ENTRIES, _FEWEST_SAMPLED, _MOST_SAMPLED = 2**21, 3, 255
@@ -214,17 +215,57 @@ class SparseTables(Tables):
         size = 8 * weights.shape[1] * self.tile.data.shape[2]
         return (self._over_chunks(work, size) * self._column_factors())[None]
 
-    def apply(self, rows: Array) -> Array:
-        factors = self._column_factors()
-        columns = self.tile.xp.ascontiguousarray((rows * factors).T)
+    def _scorer(self, rows: Array) -> Callable[[Any, slice], Array]:
+        """Return a function that multiplies a chunk of Z by the transpose of `(m, p)` rows."""
+        columns = self.tile.xp.ascontiguousarray((rows * self._column_factors()).T)
         centre = self._offset @ columns
+        return lambda chunk, span: chunk @ columns - self._roots(span)[:, None] * centre
+
+    def apply(self, rows: Array) -> Array:
+        score = self._scorer(rows)
 
         def work(span: slice) -> Array:
             chunk = self._chunk(span)
-            return chunk.T @ (chunk @ columns - self._roots(span)[:, None] * centre)
+            return chunk.T @ score(chunk, span)
 
         # The centred scores sum to zero, so the mean's part of the second product vanishes.
-        return self._over_chunks(work, rows.nbytes).T * factors
+        return self._over_chunks(work, rows.nbytes).T * self._column_factors()
+
+    def apply_gram(self, weights: Array) -> Array:
+        """Return `(m, n)` weights times ZZ'."""
+        score, result = self._scorer(self.lift(weights[None])[0]), self.tile.xp.empty(weights.shape)
+
+        def work(span: slice) -> int:
+            result[:, span] = score(self._chunk(span), span).T
+            return 0
+
+        self._over_chunks(work, 0)
+        return result
+
+    def residual(self, components: Array) -> Array:
+        """Only the columns that `components` all but explain cancel, and are summed densely."""
+        xp, score = self.tile.xp, self._scorer(components)
+        factors, images = (
+            self._column_factors() * xp.ones(components.shape[1]),
+            self.apply(components),
+        )
+        sizes = self.variances[0] * self.tile.divisors * factors**2
+        left = sizes - (components * (2 * images - (images @ components.T) @ components)).sum(
+            axis=0
+        )
+        cancels = left < RESOLVED_SHARE * sizes
+        explained = xp.flatnonzero(cancels)
+
+        def work(span: slice) -> Array:
+            chunk, roots, total = self._chunk(span), self._roots(span)[:, None], xp.zeros(())
+            scores = score(chunk, span)
+            for part in spans_of(len(explained), max(1, _CHUNK_ENTRIES // len(roots))):
+                columns = explained[part]
+                block = chunk[:, columns].toarray() - roots * self._offset[:, columns]
+                total += ((block * factors[columns] - scores @ components[:, columns]) ** 2).sum()
+            return total
+
+        return xp.where(cancels, 0.0, left).sum() + self._over_chunks(work, 0)
 
 
 def tables_of(tile: Tile, options: Options, linalg: LinearAlgebra) -> Tables:

@@ -9,9 +9,10 @@ from collections.abc import Callable
 
 import numpy as np
 
-from batchpca import memory
+from batchpca import memory, progress
 from batchpca.arrays import Array, dots, move, namespace
 from batchpca.numerics.linalg import LinearAlgebra
+from batchpca.numerics.sparse import SparseTables
 from batchpca.numerics.tables import Tables
 from batchpca_kernels.limits import RESOLVED_SHARE, SAFE_LARGEST, SAFE_SMALLEST
 
@@ -21,6 +22,9 @@ _MOST_KEPT_SHARE = 1 / 8
 _TOLERANCE = 4e-9
 # Round-off keeps residuals from falling much below this share of e1.
 _FLOOR = 1e-14
+# In mixed units, values within this share of the largest are set aside before the next round.
+# Their residuals still blur the values below the second share of e1.
+_LOCKED_SHARE, _DEEPEST_SHARE = 1e-2, 1e-16
 _EXTRA_VECTORS = 8
 _BLOCKS_IN_BASIS, _BLOCKS_AFTER_RESTART = 8, 4
 _FEWEST_STEPS, _MOST_STEPS = 8, 2000
@@ -29,7 +33,7 @@ _EIGH_COST = 4
 # A thin product, with its centring, is slower than its multiplications alone.
 _THIN_OVERHEAD = 20
 # The solver's own matrices, beside the one that it is given.
-MATRIX_COPIES = 5
+MATRIX_COPIES = 7
 
 
 def is_worthwhile(order: int, k: int) -> bool:
@@ -40,7 +44,7 @@ def _orthonormal_to(basis: Array, rows: Array) -> Array:
     """Twice is enough, also for rows that vanish or that repeat the basis."""
     xp = namespace(rows)
     for _ in range(2):
-        rows = xp.linalg.qr((rows - (rows @ basis.T) @ basis).T)[0].T
+        rows = xp.linalg.qr(_without(rows, basis).T)[0].T
     return rows
 
 
@@ -54,6 +58,7 @@ def _iterate(
     fresh, used = move(np.random.default_rng(0).standard_normal((size, order)), xp), 0
     excesses: list[float] = []
     for step in range(steps):
+        progress.check()
         new, used = slice(used, used + size), used + size
         basis[new] = _orthonormal_to(basis[: new.start], fresh)
         images[new] = apply(basis[new]) / total
@@ -69,9 +74,10 @@ def _iterate(
         sizes = xp.minimum(values[:k], (1 - values[:k].sum()) / k)
         limits = xp.maximum(_TOLERANCE * sizes, _FLOOR * values[0])
         excess = float((xp.sqrt(dots(fresh[:k], fresh[:k])) / limits).max())
-        if excess <= 1:
+        # A random block can hide a value that is only just above the others.
+        if excess <= 1 and step:
             return values[:k] * total, vectors[:k]
-        excesses.append(math.log(excess))
+        excesses.append(math.log(max(excess, 1)))
         if _is_hopeless(excesses, steps - step - 1):
             return None
         if used + size > room:
@@ -100,46 +106,73 @@ def _step_cost(entries: float, order: int, k: int) -> float:
     )
 
 
-def _spectrum(head: Array, tail: Array, rank: int, length: int) -> Array:
+def spectrum_of(head: Array, tail: Array, rank: int, length: int) -> Array:
     xp, k = namespace(head), len(head)
     values = xp.zeros((1, length))
     values[0, :k], values[0, k:rank] = head, xp.minimum(tail / max(rank - k, 1), head[-1])
     return values
 
 
+def _without(rows: Array, basis: Array) -> Array:
+    return rows - (rows @ basis.T) @ basis
+
+
+def _deflated(apply: Callable[[Array], Array], locked: Array) -> Callable[[Array], Array]:
+    return lambda rows: _without(apply(_without(rows, locked)), locked)
+
+
 def from_rows(
     tables: Tables, k: int, is_graded: Callable[[Array], Array]
 ) -> tuple[Array, Array] | None:
     """Solve one table without forming its matrix, and return `(1, order)` and `(1, k, p)`."""
-    _, n, p = tables.tile.data.shape
+    xp, (_, n, p) = tables.tile.xp, tables.tile.data.shape
     order = min(n, p)
+    apply: Callable[[Array], Array] = tables.apply
+    length = p
+    if isinstance(tables, SparseTables) and 2 * n < p:
+        # The basis would cost more than the products.
+        apply, length = tables.apply_gram, n
     forming = tables.entries * (tables.entries / max(n, p)) / 2
-    steps = int((forming + _EIGH_COST * order**3) / _step_cost(2 * tables.entries, p, k) / 2)
+    steps = int((forming + _EIGH_COST * order**3) / _step_cost(2 * tables.entries, length, k) / 2)
     is_only_way = not memory.fits(MATRIX_COPIES * 8 * order**2)
     if steps < _FEWEST_STEPS and not is_only_way:
         return None
-    size = 8 * p * (k + _EXTRA_VECTORS) * (2 * _BLOCKS_IN_BASIS + _BLOCKS_AFTER_RESTART + 4)
+    size = (
+        8 * (k + _EXTRA_VECTORS) * (length * (2 * _BLOCKS_IN_BASIS + _BLOCKS_AFTER_RESTART) + 4 * p)
+    )
     if not memory.fits(size):
         return None
     tables.survey()
     variances, standardize = tables.variances, tables.options.standardize
     total = (variances > 0).sum() * 1.0 if standardize else variances.sum()
-    if not SAFE_SMALLEST <= total <= SAFE_LARGEST:
+    if not (SAFE_SMALLEST <= total <= SAFE_LARGEST and xp.isfinite(variances).all()):
         # The caller will flag this, and need not form a matrix to see why.
-        return tables.tile.xp.zeros((1, order)), tables.tile.xp.zeros((1, k, p))
-    found = _iterate(
-        tables.apply, p, k, total, _MOST_STEPS if is_only_way else min(steps, _MOST_STEPS)
-    )
-    if found is None:
-        return None
-    head, components = found
-    rank, tail = min(int(tables.tile.ranks[0]), order), total - head.sum()
-    is_deep = head[-1] < RESOLVED_SHARE * head[0]
-    if is_deep and not standardize and is_graded(variances)[0]:
-        return None
-    if tail < RESOLVED_SHARE * total:
-        tail = tables.residual(components)
-    return _spectrum(head, tail, rank, order), components[None]
+        return xp.zeros((1, order)), xp.zeros((1, k, p))
+    steps = _MOST_STEPS if is_only_way else min(steps, _MOST_STEPS)
+    needs_rounds = not standardize and is_graded(variances)[0]
+
+    def as_components(vectors: Array) -> Array:
+        if length == p:
+            return vectors
+        return tables.linalg.orthonormalise(tables.lift(vectors[None]))[0]
+
+    head, locked, tail = xp.empty(0), xp.empty((0, length)), total
+    while len(head) < k:
+        product = _deflated(apply, locked) if len(head) else apply
+        if (found := _iterate(product, length, k - len(head), tail, steps)) is None:
+            return None
+        values, vectors = found
+        if needs_rounds and values[-1] < RESOLVED_SHARE * values[0]:
+            count = int((values >= _LOCKED_SHARE * values[0]).sum())
+            values, vectors = values[:count], vectors[:count]
+        head = xp.concatenate([head, values])
+        if needs_rounds and head[-1] < _DEEPEST_SHARE * head[0] and not is_only_way:
+            return None
+        locked = xp.concatenate([locked, _without(vectors, locked) if len(locked) else vectors])
+        components, tail = as_components(locked), total - head.sum()
+        if tail < RESOLVED_SHARE * total:
+            tail = tables.residual(components)
+    return spectrum_of(head, tail, min(int(tables.tile.ranks[0]), order), order), components[None]
 
 
 def from_matrix(
@@ -160,15 +193,15 @@ def from_matrix(
     tail = total - head.sum()
     if not tail >= RESOLVED_SHARE * max(float(total), float(head[0]) * (rank - k)):
         return None
-    return _spectrum(head, tail, rank, order), found[1][None]
+    return spectrum_of(head, tail, rank, order), found[1][None]
 
 
-def is_definite(matrix: Array, shift: Array) -> bool:
+def is_definite(matrix: Array, shift: Array, linalg: LinearAlgebra) -> bool:
     """Whether no eigenvalue is below `-shift`, which a Cholesky factorisation shows quickly."""
     xp, places = namespace(matrix), namespace(matrix).arange(len(matrix))
     matrix = matrix.copy()
     matrix[places, places] += shift
     try:
-        return bool(xp.isfinite(xp.linalg.cholesky(matrix)[places, places]).all())
+        return bool(xp.isfinite(linalg.cholesky(matrix)[places, places]).all())
     except np.linalg.LinAlgError:
         return False

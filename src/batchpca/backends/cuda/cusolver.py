@@ -1,11 +1,12 @@
 """cuSOLVER through CuPy, in chunks and with its results checked: CuPy ignores non-convergence."""
 
+import importlib
 from collections.abc import Callable
 from typing import Any
 
 import numpy as np
 
-from batchpca.arrays import Array, Namespace
+from batchpca.arrays import Array, Namespace, namespace
 from batchpca.backends.cuda import policy
 from batchpca.numerics.linalg import LinearAlgebra
 from batchpca.precision import FLOAT64
@@ -67,6 +68,11 @@ class CuSolver(LinearAlgebra):
         )
         errors = matrices @ right.swapaxes(1, 2) - left * values[:, None, :]
         return self._checked(values, errors, _RESIDUAL * values[:, :1], sizes), right
+
+    def cholesky(self, matrix: Array) -> Array:
+        # By default CuPy returns whatever cuSOLVER left.
+        with importlib.import_module("cupyx").errstate(linalg="raise"):
+            return namespace(matrix).linalg.cholesky(matrix)
 
     def orthonormalise(self, rows: Array) -> Array:
         columns = self._xp.linalg.qr(rows.swapaxes(1, 2))[0]
