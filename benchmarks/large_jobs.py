@@ -87,15 +87,18 @@ def _on_a_cluster(shape, k, target):
     return job._replace(own_peers=own_peers)
 
 
+TABLES = [
+    ("tall", (1_000_000, 16), 3, 4, tables),
+    ("tall", (200_000, 128), 10, 2, tables),
+    ("tall", (60_000, 784), 50, 1.2, decaying),
+    ("wide", (500, 10_000), 10, 3, decaying),
+    ("decaying", (6_000, 4_000), 20, 1.2, decaying),
+    ("2% sparse", (100_000, 2_000), 30, 2, sparse),
+]
+
+
 def all_jobs():
-    for name, shape, k, target, make in [
-        ("tall", (1_000_000, 16), 3, 4, tables),
-        ("tall", (200_000, 128), 10, 2, tables),
-        ("tall", (60_000, 784), 50, 1.2, decaying),
-        ("wide", (500, 10_000), 10, 3, decaying),
-        ("decaying", (6_000, 4_000), 20, 1.2, decaying),
-        ("2% sparse", (100_000, 2_000), 30, 2, sparse),
-    ]:
+    for name, shape, k, target, make in TABLES:
         for dtype, note in [("f8", ""), ("f4", ", float32")]:
             arrays = functools.partial(make, shape, dtype)
             yield _job(
