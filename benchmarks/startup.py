@@ -37,13 +37,17 @@ print(most / 1e6)
 
 def measure():
     with tempfile.TemporaryDirectory() as cache:
+        # An installed package has its bytecode, which a checkout may be unable to write.
+        bytecode = {"PYTHONDONTWRITEBYTECODE": "", "PYTHONPYCACHEPREFIX": cache}
 
-        def run(code):
-            environment = os.environ | {"NUMBA_CACHE_DIR": cache}
+        def run(code, **variables):
+            environment = os.environ | {"NUMBA_CACHE_DIR": cache} | variables
             return float(subprocess.check_output([sys.executable, "-c", code], env=environment))
 
         return {
-            "import beyond NumPy's, s": statistics.median(run(_IMPORT) for _ in range(5)),
+            "import beyond NumPy's, s": statistics.median(
+                run(_IMPORT, **bytecode) for _ in range(5)
+            ),
             "first large call, compiling, s": run(_FIRST_CALL),
             "first large call, from the cache, s": statistics.median(
                 run(_FIRST_CALL) for _ in range(3)

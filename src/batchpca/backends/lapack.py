@@ -27,6 +27,8 @@ _GIL_HELD_ENTRIES = 500
 # A table this many times as long as its order is mostly products, and its eigenproblem gains little
 # from BLAS's threads.
 _SHORTEST_SHARED, _LARGEST_SERIAL_ORDER = 8, 1024
+# These wake BLAS's threads, and gain nothing from them.
+_SERIAL_MATRIX_ORDERS = range(65, 257)
 
 
 def tiling(job: Job, cores: int) -> tuple[int, int]:
@@ -73,6 +75,9 @@ class NumpyEngine(HostEngine):
             job.order <= _LARGEST_SERIAL_ORDER and job.size >= _SHORTEST_SHARED * job.order**2
         )
         self._has_own_threads = cores > 1 and compiles and is_light and threads.can_limit_blas()
+        if job.kind != "tables" and job.is_decomposition and job.order in _SERIAL_MATRIX_ORDERS:
+            # Our threads may be collecting these moments, chunk after chunk.
+            self._has_own_threads |= threads.single_threaded_blas.has_been_used
         if compiles or cores > 1:
             self.linalg = Lapack(cores if self._workers == 1 else 1, compiles)
 
