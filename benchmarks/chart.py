@@ -38,7 +38,7 @@ def kind_of(row):
     for word, kind in STACKS.items():
         if word in name and len(row["shape"]) == 3:
             return kind
-    return "one table" if "pca" in name else None
+    return "one small table" if "pca" in name else None
 
 
 def draw(report):

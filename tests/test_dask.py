@@ -222,3 +222,10 @@ def test_on_a_cluster_that_loses_a_worker(tmp_path, monkeypatch, capsys):
             bp.pca(table.reshape(200, 10, 5), 2).noise_variance,
             1e-12,
         )
+
+
+def test_weights_need_known_chunks():
+    table = da.from_array(G(20, 3), (5, 3))
+    kept = table[:, 0] > 0
+    with pytest.raises(ValueError, match="compute_chunk_sizes"):
+        bp.pca(table[kept], weights=da.ones(20, chunks=5)[kept])

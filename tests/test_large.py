@@ -324,3 +324,11 @@ except KeyboardInterrupt:
 @pytest.mark.parametrize("ending", ["exit", "fork"])
 def test_exit_and_fork_wait_for_abandoned_lapack(run_python, ending):
     assert run_python("-c", INTERRUPTED, ending, BATCHPCA_KERNELS="never") == "solved\nafter\n"
+
+
+@pytest.mark.parametrize("order", ["C", "F"])
+def test_a_late_nan_is_omitted_from_a_table_scanned_in_parts(monkeypatch, order):
+    monkeypatch.setattr("batchpca.weights._SCANNED_ELEMENTS", 20)
+    table = G(40, 3).copy(order)
+    table[-1, -1] = np.nan
+    assert_allclose(bp.spectrum(table, nan_policy="omit"), reference.spectrum(table[:-1]))

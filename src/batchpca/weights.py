@@ -7,6 +7,7 @@ import numpy as np
 from batchpca.arrays import Array, Stack, as_real_array, move, namespace
 from batchpca.frames import check_same_rows
 
+_SCANNED_ELEMENTS = 2**24
 _BLOCK_ELEMENTS = 2**20
 
 
@@ -40,10 +41,20 @@ def check_weights(
     return weights
 
 
+def _has_nan(tables: Array) -> bool:
+    xp = namespace(tables)
+    if xp is not np or tables.size <= _SCANNED_ELEMENTS:
+        return bool(xp.isnan(tables.min()))
+    # Ctrl-C is only seen between calls.
+    axis = int(np.argmax(np.abs(tables.strides) * np.array(tables.shape)))
+    count = min(tables.shape[axis], tables.size // _SCANNED_ELEMENTS + 1)
+    return any(np.isnan(part.min()) for part in np.array_split(tables, count, axis))
+
+
 def without_nan(tables: Array, weights: Array) -> Array:
     """Return `weights` (None means all ones) with 0 for the rows of `(..., n, p)` with a NaN."""
     xp = namespace(tables)
-    if tables.dtype.kind != "f" or not tables.size or not xp.isnan(tables.min()):
+    if tables.dtype.kind != "f" or not tables.size or not _has_nan(tables):
         return weights
     stack, (n, p) = Stack(tables, 2), tables.shape[-2:]
     complete = xp.empty((stack.n_items, n), bool)
