@@ -74,10 +74,13 @@ class NumpyEngine(HostEngine):
         is_light = (
             job.order <= _LARGEST_SERIAL_ORDER and job.size >= _SHORTEST_SHARED * job.order**2
         )
-        self._has_own_threads = cores > 1 and compiles and is_light and threads.can_limit_blas()
-        if job.kind != "tables" and job.is_decomposition and job.order in _SERIAL_MATRIX_ORDERS:
-            # Our threads may be collecting these moments, chunk after chunk.
-            self._has_own_threads |= threads.single_threaded_blas.has_been_used
+        # Our threads may be collecting such a matrix's moments, chunk after chunk.
+        is_small_matrix = (
+            job.kind != "tables" and job.is_decomposition and job.order in _SERIAL_MATRIX_ORDERS
+        )
+        self._has_own_threads = (
+            (cores > 1 and compiles and is_light) or is_small_matrix
+        ) and threads.can_limit_blas()
         if compiles or cores > 1:
             self.linalg = Lapack(cores if self._workers == 1 else 1, compiles)
 

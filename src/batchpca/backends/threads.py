@@ -155,10 +155,6 @@ class _BlasLimit:
         self._controller: Any = None
         self._limiter: Any = None
 
-    @property
-    def has_been_used(self) -> bool:
-        return self._controller is not None
-
     def __enter__(self) -> None:
         with self._lock:
             if self._controller is None:
