@@ -8,6 +8,7 @@ import numpy as np
 from batchpca import summary
 from batchpca.arguments import check_choice, check_count, check_flag, raises_on_invalid
 from batchpca.arrays import Array, Items, is_dask, move, namespace, per_item, perhaps, put
+from batchpca.assembly import assemble_pca
 from batchpca.backends.dispatch import choose_backend
 from batchpca.backends.protocol import Engine, Job
 from batchpca.batches import as_batch
@@ -21,7 +22,7 @@ from batchpca.outputs import Fields, Outputs, Window
 from batchpca.passes import run_passes
 from batchpca.precision import FLOAT32, FLOAT64, choose_precision
 from batchpca.progress import shown
-from batchpca.results import PCAResult, assemble_pca
+from batchpca.results import PCAResult
 from batchpca.selection import Selection, check_available, select
 from batchpca.status import Status, mark
 

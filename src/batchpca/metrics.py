@@ -8,9 +8,10 @@ import numpy as np
 from batchpca import summary
 from batchpca.arguments import raises_on_invalid
 from batchpca.arrays import Array, dots, namespace
+from batchpca.assembly import assemble_curve, assemble_metrics
 from batchpca.outputs import Outputs, Window
 from batchpca.precision import choose_precision
-from batchpca.results import QualityCurve, QualityMetrics, assemble_curve, assemble_metrics
+from batchpca.results import QualityCurve, QualityMetrics
 from batchpca.selection import Selection, check_available, select
 from batchpca.spectra import Measure, Spectra
 

@@ -60,12 +60,12 @@ def solve(verb: Callable[..., Any], data: Any, options: dict[str, Any]) -> Any:
     rows = max(p, 2) if math.isnan(n) else n
     verb(np.empty((0, rows, p), data.dtype), **options | {"weights": None, "backend": "cpu"})
     check_room(p)
+    if weights is not None and math.isnan(n):
+        raise ValueError("weights need known chunk sizes; call data.compute_chunk_sizes() first.")
 
     data = whole(data, 1)
     chunks, starts = data.to_delayed().ravel(), np.cumsum([0, *data.chunks[0]]).tolist()
     each = [None] * len(chunks)
-    if weights is not None and math.isnan(n):
-        raise ValueError("weights need known chunk sizes; call data.compute_chunk_sizes() first.")
     if weights is not None:
         each = beside(weights, "weights", data.chunks[:1], (n,)).to_delayed()
     summarise = dask.delayed(_chunk_moments, pure=True)

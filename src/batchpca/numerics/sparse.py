@@ -245,14 +245,10 @@ class SparseTables(Tables):
     def residual(self, components: Array) -> Array:
         """Only the columns that `components` all but explain cancel, and are summed densely."""
         xp, score = self.tile.xp, self._scorer(components)
-        factors, images = (
-            self._column_factors() * xp.ones(components.shape[1]),
-            self.apply(components),
-        )
-        sizes = self.variances[0] * self.tile.divisors * factors**2
-        left = sizes - (components * (2 * images - (images @ components.T) @ components)).sum(
-            axis=0
-        )
+        factors = self._column_factors() * xp.ones(components.shape[1])
+        sizes, images = self.variances[0] * self.tile.divisors * factors**2, self.apply(components)
+        taken = components * (2 * images - (images @ components.T) @ components)
+        left = sizes - taken.sum(axis=0)
         cancels = left < RESOLVED_SHARE * sizes
         explained = xp.flatnonzero(cancels)
 

@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from batchpca.arrays import Array, Namespace, namespace
+from batchpca.arrays import Array, Namespace
 from batchpca.backends.cuda import policy
 from batchpca.numerics.linalg import LinearAlgebra
 from batchpca.precision import FLOAT64
@@ -72,7 +72,7 @@ class CuSolver(LinearAlgebra):
     def cholesky(self, matrix: Array) -> Array:
         # By default CuPy returns whatever cuSOLVER left.
         with importlib.import_module("cupyx").errstate(linalg="raise"):
-            return namespace(matrix).linalg.cholesky(matrix)
+            return self._xp.linalg.cholesky(matrix)
 
     def orthonormalise(self, rows: Array) -> Array:
         columns = self._xp.linalg.qr(rows.swapaxes(1, 2))[0]
