@@ -6,12 +6,12 @@ import time
 import numpy as np
 
 
-def median_seconds(call):
+def median_seconds(call, budget=0.4):
     # The previous contender's idle threads spin for a while.
-    time.sleep(0.2)
+    time.sleep(budget / 2)
     call()
     times, start = [], time.perf_counter()
-    while len(times) < 3 or time.perf_counter() - start < 0.4:
+    while len(times) < 3 or time.perf_counter() - start < budget:
         before = time.perf_counter()
         call()
         times.append(time.perf_counter() - before)

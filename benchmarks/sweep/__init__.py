@@ -1,0 +1,1 @@
+"""Jobs that are drawn at random; `run_sweep.py` times them."""
