@@ -5,7 +5,6 @@ from typing import Any, Self
 import numpy as np
 
 from batchpca import memory
-from batchpca.arguments import check_choice
 from batchpca.arrays import Array, as_real_array, is_list_of, is_sparse, move, namespace
 from batchpca.backends.dispatch import backend_of
 from batchpca.backends.protocol import Job
@@ -17,10 +16,16 @@ from batchpca.frames import Heading, Wanted, listed
 from batchpca.libraries import is_pandas
 from batchpca.numerics import partials
 from batchpca.numerics.linalg import LinearAlgebra
-from batchpca.numerics.moments import difference, extremes, may_hide_digits, nearby_floats
+from batchpca.numerics.moments import (
+    difference,
+    extremes,
+    first_not_finite,
+    may_hide_digits,
+    nearby_floats,
+)
 from batchpca.numerics.solving import column_ranges, power_of_two
 from batchpca.numerics.sparse import tables_of
-from batchpca.numerics.tile import Options, Tile, spans_of
+from batchpca.numerics.tile import Options, Tile
 from batchpca.origin import Origin
 from batchpca.passes import run_job
 from batchpca.precision import FLOAT32, choose_precision, natural_dtype
@@ -31,7 +36,6 @@ from batchpca_kernels.records import Partials
 _FORMAT = 1
 _CENTRED = Options(center=True, standardize=False, ddof=0)
 _MATRIX_COPIES = 4
-_SEARCHED_ENTRIES = 2**20
 
 
 class Moments:
@@ -86,8 +90,7 @@ class Moments:
             raise ValueError("chunk must be one table, (n, p), or one row, (p,).")
         self._check_width(batch.n_features, "chunk")
         check_room(batch.n_features)
-        omits = check_choice(nan_policy, "nan_policy", ("raise", "omit")) == "omit"
-        batch = batch.weighted(weights, omits) if omits or weights is not None else batch
+        batch = batch.weighted(weights, nan_policy)
         with batch.origin.working():
             summary = _summarise(batch, self._summary.n_rows if self._summary else 0)
         self._add(summary, batch.origin)
@@ -103,6 +106,8 @@ class Moments:
         else:
             with self._origin.working():
                 self._summary = merged(self._summary, summary)
+            if not self._origin.heading:
+                self._origin = self._origin._replace(heading=origin.without_rows().heading)
 
     def __add__(self, other: "Moments") -> "Moments":
         if not isinstance(other, Moments):
@@ -203,16 +208,7 @@ def _moments(tile: Tile, linalg: LinearAlgebra, earlier_rows: int) -> tuple[Part
 
 
 def _not_finite(tile: Tile, earlier_rows: int) -> InvalidInputError:
-    xp, (_, n, p) = tile.xp, tile.data.shape
-    for span in spans_of(n, max(1, _SEARCHED_ENTRIES // p)):
-        rows = tile.rows(span)[0]
-        broken = ~xp.isfinite(rows)
-        if tile.is_weighted:
-            broken &= (tile.row_weights(span) > 0).T
-        if broken.any():
-            row, column = divmod(int(broken.argmax()), p)
-            break
-    where = f"{float(rows[row, column])} in column {column} of row {span.start + row:,}"
+    row, where = first_not_finite(tile)
     if earlier_rows:
-        where += f" of this chunk, which is row {earlier_rows + span.start + row:,} of all"
+        where += f" of this chunk, which is row {earlier_rows + row:,} of all"
     return InvalidInputError((), Status.NOT_FINITE, 1, 1, where)

@@ -1,8 +1,8 @@
 """The arrays that callers pass in: where they live, and their items."""
 
 import math
+import operator
 import sys
-from collections.abc import Iterator
 from itertools import pairwise
 from types import ModuleType
 from typing import Any, TypeAlias
@@ -10,7 +10,7 @@ from typing import Any, TypeAlias
 import numpy as np
 
 from batchpca import foreign
-from batchpca.frames import read_frame, shared_dtype
+from batchpca.frames import check_same_columns, read_frame, shared_dtype
 from batchpca.libraries import may_be_frame
 
 Array: TypeAlias = Any
@@ -21,7 +21,7 @@ Items: TypeAlias = Any
 """Some of a batch's items, as a slice or a host array of places in its flattened shape."""
 
 _HOST_TYPES = (np.ndarray, np.generic)
-_SIZE_CLASSES_PER_DOUBLING = 3
+_DTYPE_AND_AXES = operator.attrgetter("dtype", "ndim")
 
 
 def namespace(array: Array) -> Namespace:
@@ -66,6 +66,7 @@ def as_real_array(value: Any, name: str) -> Array:
     elif _has_masked_entries(value):
         raise TypeError(f"{name} has masked entries; drop them, or mark them with .filled(np.nan).")
     else:
+        check_same_columns(value, name)
         try:
             array = np.asarray(value)
         except RuntimeError:
@@ -108,12 +109,11 @@ def is_list_of(value: Any, ndim: int) -> bool:
 
 def as_real_arrays(values: Any, name: str, ndim: int, shape: str) -> list[Array]:
     """Return a list of real arrays that have `ndim` axes and live in one place."""
-    arrays = [
-        value
-        if type(value) is np.ndarray and value.dtype.kind == "f"
-        else as_real_array(value, f"{name}[{i}]")
-        for i, value in enumerate(values)
-    ]
+    if set(map(type, values)) == {np.ndarray} and all(
+        own.kind in "fiub" and axes == ndim for own, axes in set(map(_DTYPE_AND_AXES, values))
+    ):
+        return list(values)
+    arrays = [as_real_array(value, f"{name}[{i}]") for i, value in enumerate(values)]
     place = getattr(arrays[0], "device", None)
     for i, array in enumerate(arrays):
         if array.ndim != ndim:
@@ -178,40 +178,17 @@ def _can_merge(shape: tuple[int, ...], strides: tuple[int, ...]) -> bool:
     return all(outer == size * stride for (_, outer), (size, stride) in pairwise(axes))
 
 
-def size_classes(sizes: Array) -> Iterator[Array]:
-    """Yield the indices of items of about one size, which waste little when padded to one."""
-    classes = np.ceil(_SIZE_CLASSES_PER_DOUBLING * np.log2(np.maximum(sizes, 0.5)))
-    order = np.argsort(classes, kind="stable")
-    yield from np.split(order, np.flatnonzero(np.diff(classes[order])) + 1)
-
-
-def pad(arrays: list[Array], length: int, dtype: Any, repeat_first: bool = False) -> Array:
-    """Stack arrays, lengthened with zeros or with their first entry."""
-    xp = namespace(arrays[0])
-    shape = (len(arrays), length, *arrays[0].shape[1:])
-    if min(map(len, arrays)) == length:
-        return xp.concatenate(arrays).astype(dtype, copy=False).reshape(shape)
-    if xp is not np:
-        # On a device, a copy for each array would take a launch each.
-        lengths = move(np.fromiter(map(len, arrays), np.int64), xp)[:, None]
-        present = xp.arange(length) < lengths
-        places = lengths.cumsum(axis=0) - lengths + xp.arange(length) * present
-        filler = xp.zeros((1, *shape[2:]), dtype)
-        if not repeat_first:
-            places = xp.where(present, places, -1)
-        return xp.concatenate([*arrays, filler]).astype(dtype, copy=False)[places]
-    padded = xp.empty(shape, dtype)
-    for target, array in zip(padded, arrays, strict=True):
-        target[: len(array)] = array
-        target[len(array) :] = array[0] if repeat_first else 0
-    return padded
-
-
 def per_item(values: Array, items: Items) -> Array:
     """Select from an array that has one entry for each item, or one for all."""
     return values if len(values) == 1 else values[items]
 
 
 def spread(values: Array, shape: tuple[int, ...]) -> Array:
-    """Broadcast `values` to `shape`, quickly where it has that shape already."""
-    return values if values.shape == shape else namespace(values).broadcast_to(values, shape)
+    """Broadcast `values` to `shape`, quickly where it has that shape or one entry."""
+    if values.shape == shape:
+        return values
+    if values.size == 1 and type(values) is np.ndarray:
+        repeated = np.ndarray(shape, values.dtype, values, 0, (0,) * len(shape))
+        repeated.setflags(False)
+        return repeated
+    return namespace(values).broadcast_to(values, shape)

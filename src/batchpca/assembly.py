@@ -6,6 +6,7 @@ import numpy as np
 
 from batchpca.arrays import Array, move, namespace, spread
 from batchpca.batches.base import Batch
+from batchpca.batches.groups import Groups
 from batchpca.foreign import is_on_device
 from batchpca.numerics.model import relative_round_off
 from batchpca.origin import Origin
@@ -20,6 +21,8 @@ def _per_item(array: Array, shape: tuple[int, ...]) -> Array:
 
 
 def _unflattened(array: Array, shape: tuple[int, ...]) -> Array:
+    if len(shape) == 1:
+        return array
     return array.reshape(shape + array.shape[1:]) if shape else array[0]
 
 
@@ -39,7 +42,7 @@ def _metric_fields(arrays: Window, shape: tuple[int, ...], backend: str) -> dict
 def assemble_metrics(
     arrays: Window, shape: tuple[int, ...], backend: str, origin: Origin
 ) -> QualityMetrics:
-    return QualityMetrics(origin, **_metric_fields(arrays, shape, backend))
+    return QualityMetrics(origin, **_metric_fields(arrays, shape, backend), index=origin.rows)
 
 
 def assemble_curve(
@@ -83,5 +86,6 @@ def assemble_pca(
         _mean=_unflattened(mean, shape),
         _deviations=_unflattened(deviations, shape),
         _standardized=standardized,
+        _is_grouped=isinstance(batch, Groups),
         _round_off=relative_round_off(batch.n_features, precision.epsilon, batch.has_rows),
     )

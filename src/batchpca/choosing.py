@@ -81,7 +81,7 @@ class Chooser:
             n_features,
             n_variables,
             n_samples,
-            self._floor(total, deviations),
+            lambda: self._floor(total, deviations),
             self._slack,
             self._seed,
         )

@@ -1,7 +1,7 @@
 """From a data frame to an array of its numbers, and the labels that go with it."""
 
 from collections import Counter
-from collections.abc import Hashable, Sequence
+from collections.abc import Callable, Hashable, Sequence
 from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
@@ -186,3 +186,44 @@ def check_same_rows(values: Any, name: str, index: Any) -> None:
             f"{name} has another index than the frame; pass {name}.loc[frame.index] to match rows "
             f"by label, or {name}.to_numpy() to match them by position."
         )
+
+
+def check_same_columns(rows: Any, name: str) -> None:
+    """Refuse a list of pandas Series whose entries would be matched by position."""
+    if isinstance(rows, list | tuple) and rows and is_pandas(rows[0], "Series"):
+        for i, row in enumerate(rows):
+            if is_pandas(row, "Series") and not row.index.equals(rows[0].index):
+                raise ValueError(
+                    f"{name}[{i}] has another index than {name}[0]; "
+                    f"pass pandas.DataFrame({name}) to match their entries by label."
+                )
+
+
+def check_same_items(values: Any, name: str, labels: Callable[[], Any]) -> None:
+    """Refuse a pandas Series, one entry for each item, whose index is not the items' `labels`."""
+    if not hasattr(values, "reindex") or (own := labels()) is None:
+        return
+    if not values.index.equals(type(values)(index=own, dtype=float).index):
+        raise ValueError(
+            f"{name} has another index than the items; order it by their labels, "
+            f"or pass {name}.to_numpy() to match them by position."
+        )
+
+
+def places_among(fitted: Any, labels: Any) -> list[int] | None:
+    """Return which item of a result has each of some groups' labels; None if they are the same."""
+    known, wanted = (_as_list(index) for index in (fitted, labels))
+    if known == wanted:
+        return None
+    places = {label: i for i, label in enumerate(known)}
+    if unknown := [label for label in wanted if label not in places]:
+        raise ValueError(
+            f"The result has no item for the group {listed(unknown)}; groups are matched by label."
+        )
+    return [places[label] for label in wanted]
+
+
+def _as_list(labels: Any) -> list[Any]:
+    # A date's `tolist` can be an integer, which would depend on its unit.
+    is_dated = getattr(labels.dtype, "kind", "") in ("m", "M")
+    return list(labels.tolist() if hasattr(labels, "tolist") and not is_dated else labels)

@@ -186,10 +186,19 @@ def factorized(column: Any) -> tuple[Any, Any] | None:
     return codes, distinct if time_zone(column) else np.asarray(distinct)
 
 
-def make_frame(columns: dict[Hashable, Any], library: str) -> Any:
-    """Return a frame of `library` from NumPy arrays, lists and columns."""
+def make_frame(
+    columns: dict[Hashable, Any], names: list[Hashable], block: Any, library: str
+) -> Any:
+    """Return a frame of `library` from NumPy arrays, lists and columns, and then a 2-D `block`."""
     if library == "pandas":
-        return require("pandas", "frames").DataFrame(columns)
+        pandas = require("pandas", "frames")
+        # One block is far quicker than a column at a time.
+        frame = pandas.concat(
+            [pandas.DataFrame(columns), pandas.DataFrame(block, copy=False)], axis=1
+        )
+        frame.columns = pandas.Index([*columns, *names], tupleize_cols=False)
+        return frame
+    columns = columns | dict(zip(names, block.T, strict=True))
     columns = {str(name): _portable(values) for name, values in columns.items()}
     return _narwhals().from_dict(columns, backend=library).to_native()
 

@@ -56,6 +56,7 @@ def quality_metrics(
     """
     raises = raises_on_invalid(on_invalid)
     spectra = Spectra(eigenvalues, n_features, total_variance, dtype, backend)
+    spectra.check_labels(n_components=n_components, n_samples=n_samples)
     length = int(spectra.lengths.max())
     selection = select(
         n_components, spectra.shape, spectra.lengths, length, spectra.precision.epsilon
@@ -68,7 +69,9 @@ def quality_metrics(
         return spectra.run(selection, summary.QUALITY if in_full else ())
 
     with spectra.origin.working():
-        outputs = summary.run_selected(run, selection, spectra.shape, 48 * length, raises)
+        outputs = summary.run_selected(
+            run, selection, spectra.shape, 48 * length, raises, spectra.where
+        )
         return assemble_metrics(outputs.arrays, spectra.shape, spectra.backend_used, spectra.origin)
 
 
@@ -156,5 +159,5 @@ def _keeping_all(
     raises = raises_on_invalid(on_invalid)
     outputs = spectra.run(Selection(spectra.lengths), wanted, measure)
     if raises:
-        outputs.raise_if_invalid(spectra.shape)
+        outputs.raise_if_invalid(spectra.shape, spectra.where)
     return outputs.arrays

@@ -2,14 +2,13 @@
 
 import functools
 import math
-from collections.abc import Callable
 from typing import TYPE_CHECKING, Any, TypeAlias
 
 import numpy as np
 
 from batchpca import memory
 from batchpca.arrays import Array, Items, Namespace, move, put
-from batchpca.status import invalid_input
+from batchpca.status import Where, invalid_input
 
 if TYPE_CHECKING:
     from batchpca.backends.protocol import Engine
@@ -90,8 +89,6 @@ class Outputs:
         if not self._is_direct(items, engine.xp):
             engine.deliver({name: array for name, array in window.items() if array.size}, store)
 
-    def raise_if_invalid(
-        self, shape: tuple[int, ...], labels: Callable[[], Array] | None = None
-    ) -> None:
+    def raise_if_invalid(self, shape: tuple[int, ...], where: Where | None = None) -> None:
         if self.has_invalid:
-            raise invalid_input(self.arrays["status"], shape, labels and labels())
+            raise invalid_input(self.arrays["status"], shape, where)

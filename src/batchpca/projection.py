@@ -173,6 +173,9 @@ class Projection:
         if not own:
             only = Fit._make([array[None] for array in self._fit])
             return shape, lambda span: only
+        if len(shape) == 1 and shape == own:
+            fit = self._fit
+            return shape, lambda span: Fit._make([array[span] for array in fit])
         axes = len(own)
         stacks = [
             Stack(spread(array, shape + array.shape[axes:]), array.ndim - axes)
@@ -228,7 +231,7 @@ class Projection:
         xp = namespace(every.components)
 
         def piece(part: Part) -> _Piece:
-            places = part.items(slice(None))
+            places = np.arange(part.n_items) if part.places is None else part.places
             out = allocate(
                 namespace(tables.sample), (part.n_items, part.item_shape[0], self._columns), dtype
             )

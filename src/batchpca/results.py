@@ -12,11 +12,11 @@ from batchpca import libraries
 from batchpca.alignment import signs_along_batch, signs_towards
 from batchpca.arguments import check_choice, check_flag, is_integer
 from batchpca.arrays import Array, is_list_of, move, namespace
-from batchpca.batches.groups import Groups, places_among
+from batchpca.batches.groups import Groups
 from batchpca.batches.one_table import OneTable
 from batchpca.batches.table_list import TableList
 from batchpca.foreign import as_cupy_array, holds_exactly, host_kind_of, is_on_device
-from batchpca.frames import Names, Wanted, places_of, read_frame
+from batchpca.frames import Names, Wanted, places_among, places_of, read_frame
 from batchpca.numerics.model import Fit, model_for, scales
 from batchpca.origin import Origin, origin_of, read_array
 from batchpca.projection import Projection
@@ -69,7 +69,7 @@ class _Result:
         if origin.device is None:
             for value in fields.values():
                 if type(value) is np.ndarray:
-                    value.setflags(write=False)
+                    value.setflags(False)  # A keyword would take twice as long.
             if origin.kind:
                 for name, value in fields.items():
                     is_number = name != "index" or holds_exactly(value, origin.kind)
@@ -176,6 +176,9 @@ class QualityMetrics(_Result):
     """`(...)`."""
     n_components: Array
     """`(...)`: each item's k."""
+    index: Array | None
+    """`(...)`: each group's label, the number or label of each window's last row, or the pandas
+    index of a frame of spectra; else None."""
 
     _PER_COMPONENT: ClassVar[tuple[str, ...]] = (
         "explained_variance",
@@ -198,7 +201,7 @@ class QualityMetrics(_Result):
         check_choice(per, "per", self._ROWS_PER)
         with self._origin.working():
             fields = {name: move(array, np) for name, array in self._tabulated(per).items()}
-            index = self._native.get("index")
+            index = self._native["index"]
             index = move(index, np) if is_on_device(index) else index
         return tidy_frame(fields, self.shape, index, self._origin.heading, per)
 
@@ -238,14 +241,13 @@ class PCAResult(QualityMetrics):
     """`(..., p)`; None when k was a positive integer, unless `keep_spectrum` was set."""
     n_samples: Array | None
     """`(...)`: the rows, or the sum of their weights; None for matrices that came without it."""
-    index: Array | None
-    """`(...)`: each group's label, or the number or label of each window's last row; else None."""
     # These stay in float64, or rounding a large column would swamp the small ones in the methods.
     _components: Array | None
     """None where `components` is float64."""
     _mean: Array
     _deviations: Array
     _standardized: bool
+    _is_grouped: bool
     _round_off: float
     """The relative round-off in the covariances, from the solver and from the stored input."""
 
@@ -343,6 +345,9 @@ class PCAResult(QualityMetrics):
             rows, theirs = reference._native["components"], reference.feature_names
             if names and theirs and (places := places_of(names, theirs, "reference")):
                 rows = rows[..., places]
+            if self._is_grouped and reference._is_grouped and self.shape and reference.shape:
+                places = places_among(reference._native["index"], self._native["index"])
+                rows = rows[places] if places else rows
         else:
             rows = read_array(reference, "reference", Wanted(names))[0]
         leading = rows.shape[:-2]

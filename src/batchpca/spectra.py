@@ -23,8 +23,9 @@ from batchpca.arrays import (
 from batchpca.backends.dispatch import choose_backend
 from batchpca.backends.protocol import Engine, Job
 from batchpca.batches.base import Part
-from batchpca.batches.table_list import padded_parts
+from batchpca.batches.padding import padded_parts
 from batchpca.choosing import Chooser
+from batchpca.frames import check_same_items
 from batchpca.numerics.model import relative_round_off
 from batchpca.numerics.tile import Which
 from batchpca.origin import origin_of, read_array
@@ -32,7 +33,7 @@ from batchpca.outputs import Fields, Outputs, Window
 from batchpca.passes import run_passes
 from batchpca.precision import FLOAT32, choose_precision, natural_dtype
 from batchpca.selection import Selection
-from batchpca.status import Status, mark
+from batchpca.status import Status, at_label, mark
 from batchpca_kernels.records import Cut, Metrics
 
 # Total minus head is off by about epsilon x total, and the noise variance promises 1e-3 in
@@ -63,10 +64,16 @@ class Spectra:
                 raise ValueError(
                     f"eigenvalues has shape {array.shape}; it must be (..., p), with p at least 1."
                 )
+            if self.origin.heading and array.shape[1] == 1 < len(array):
+                raise ValueError(
+                    "eigenvalues is a frame of one column, but each of its rows would be a "
+                    "spectrum; pass the column itself."
+                )
             self.sample, stack = array, Stack(array, 1)
             self.shape, self.dtype = stack.shape, array.dtype
             self.lengths = np.array([array.shape[-1]], np.int64)
             self._parts = [Part(stack.n_items, array.shape[-1:], stack.__getitem__, stack.is_flat)]
+        self.check_labels(n_features=n_features, total_variance=total_variance)
         self.precision = choose_precision(self.dtype, dtype)
         self._totals = (
             None
@@ -79,6 +86,14 @@ class Spectra:
         self._chooser: Chooser | None = None
         self._backend = backend
         self.backend_used = ""
+
+    def check_labels(self, **arguments: Any) -> None:
+        if self.origin.heading:
+            for name, value in arguments.items():
+                check_same_items(value, name, lambda: self.origin.rows)
+
+    def where(self, item: int, status: Status) -> str:
+        return at_label(self.origin.rows, item)
 
     def use_rule(self, rule: str, n_samples: Any, rng: Any) -> None:
         if n_samples is not None:
@@ -153,7 +168,8 @@ class Spectra:
             is_short = move(cut.n_features > lengths, xp)
             cut = cut._replace(unlisted=xp.where(is_short & (excess > 0), excess, 0.0))
         flags = status.copy() if job.is_second_pass else status
-        engine.reduce(spectra, cut, self.precision.bounds, _first_columns(out, width), flags)
+        reached = out if width == job.width else _first_columns(out, width)
+        engine.reduce(spectra, cut, self.precision.bounds, reached, flags)
         if self._totals is not None:
             mark(status, ~xp.isfinite(totals), Status.NOT_FINITE)
         if job.is_second_pass:

@@ -1,7 +1,8 @@
 """Why an item has no result."""
 
+from collections.abc import Callable
 from enum import IntEnum
-from typing import Any
+from typing import Any, TypeAlias
 
 import numpy as np
 
@@ -70,7 +71,7 @@ class InvalidInputError(ValueError):
     count : int
         The number of invalid items.
     where : str
-        The item's `index`, or in a table that comes in chunks the first bad entry; else empty.
+        The item's `index`, or a table's first entry that is not finite; else empty.
     """
 
     def __init__(
@@ -103,10 +104,21 @@ def mark(status: Array, condition: Any, cause: Status) -> None:
     put(status, int(cause), condition & (status == 0))
 
 
-def invalid_input(status: Array, shape: tuple[int, ...], labels: Array = None) -> InvalidInputError:
+Where: TypeAlias = Callable[[int, Status], str]
+"""Describes the invalid item at a place of the flattened batch."""
+
+
+def at_label(labels: Any, item: int) -> str:
+    return "" if labels is None else f"index {str(labels[item])!r}"
+
+
+def invalid_input(
+    status: Array, shape: tuple[int, ...], where: Where | None = None
+) -> InvalidInputError:
     """Return the error for statuses of which at least one is not OK."""
     codes = move(status, np)
     bad = np.flatnonzero(codes)
     item = tuple(map(int, np.unravel_index(bad[0], shape)))
-    where = "" if labels is None else f"index {str(labels[item[0]])!r}"
-    return InvalidInputError(item, Status(codes[bad[0]]), len(bad), len(codes), where)
+    cause = Status(codes[bad[0]])
+    place = where(int(bad[0]), cause) if where else ""
+    return InvalidInputError(item, cause, len(bad), len(codes), place)

@@ -11,6 +11,7 @@ import numpy as np
 from batchpca.arrays import Array, Items, move, namespace, per_item, put, spread
 from batchpca.outputs import Fields, Outputs, Window, blank_invalid
 from batchpca.selection import Selection
+from batchpca.status import Where
 from batchpca_kernels.records import Cut, Metrics
 
 QUALITY = ("explained", "ratios", "cumulative", "noise", "total")
@@ -53,7 +54,7 @@ def run_selected(
     shape: tuple[int, ...],
     item_bytes: int,
     raises: bool,
-    labels: Callable[[], Array] | None = None,
+    where: Where | None = None,
 ) -> Outputs:
     """Call `run(selection, in_full)`, and add `n_components` to the arrays that it returns.
 
@@ -64,7 +65,7 @@ def run_selected(
     if selection.is_open and count > 1 and count * item_bytes > _ONE_PASS_BYTES:
         first = run(selection, False)
         if raises:
-            first.raise_if_invalid(shape, labels)
+            first.raise_if_invalid(shape, where)
         selection = Selection(move(first.arrays["found"][:, 0], np))
         outputs = run(selection, True)
         if first.has_invalid:
@@ -74,7 +75,7 @@ def run_selected(
     else:
         outputs = run(selection, True)
     if raises:
-        outputs.raise_if_invalid(shape, labels)
+        outputs.raise_if_invalid(shape, where)
     arrays = outputs.arrays
     xp = namespace(arrays["status"])
     if selection.is_open:

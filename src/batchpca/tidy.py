@@ -35,20 +35,29 @@ def tidy_frame(
         items, columns = _components(flat) if per == "component" else _items(flat)
         columns += [(name, flat[name][items]) for name in _PER_ITEM if name in flat]
         columns.append(("valid", flat["status"][items] == 0))
+    loadings = np.empty((len(items), 0))
     if per == "component" and "components" in flat:
-        columns += zip(names, _of_kept(flat, "components", items, columns[0][1]).T, strict=True)
+        loadings = _of_kept(flat, "components", items, columns[0][1])
     labels = _labels(shape, index, heading.title if heading else None, items)
     # The result's own names stay as they are; a label or a feature gives way.
-    unique = _uniquely_named(columns + labels)
-    ordered = unique[len(columns) :] + unique[: len(columns)]
-    return libraries.make_frame(dict(ordered), heading.library if heading else "pandas")
+    features = list(names)[: loadings.shape[1]]
+    titles = _unique([name for name, _ in columns] + features + [name for name, _ in labels])
+    own = len(columns) + len(features)
+    leading = zip(titles[own:] + titles[: len(columns)], labels + columns, strict=True)
+    return libraries.make_frame(
+        {title: values for title, (_, values) in leading},
+        titles[len(columns) : own],
+        loadings,
+        heading.library if heading else "pandas",
+    )
 
 
 def _of_kept(flat: dict[str, Array], name: str, items: Array, numbers: Array) -> Array:
     """Return the entries for components numbered from 1. Component 0 explains nothing."""
     array = flat[name]
     if array.shape[1]:
-        return array[items, np.maximum(numbers - 1, 0)]
+        places = items * array.shape[1] + np.maximum(numbers - 1, 0)
+        return array.reshape(-1, *array.shape[2:]).take(places, axis=0)
     nothing = np.zeros((len(items), *array.shape[2:]), array.dtype)
     nothing[flat["status"][items] != 0] = np.nan
     return nothing
@@ -94,10 +103,10 @@ def _labels(shape: tuple[int, ...], index: Any, name: Hashable, items: Array) ->
     return [(name, labels)]
 
 
-def _uniquely_named(columns: Columns) -> Columns:
-    unique: dict[Hashable, Any] = {}
-    for name, values in columns:
+def _unique(names: list[Hashable]) -> list[Hashable]:
+    unique: dict[Hashable, None] = {}
+    for name in names:
         while name in unique:
             name = f"{name}_"
-        unique[name] = values
-    return list(unique.items())
+        unique[name] = None
+    return list(unique)

@@ -5,7 +5,7 @@ from typing import Any
 import numpy as np
 
 from batchpca.arrays import Array, Stack, as_real_array, move, namespace
-from batchpca.frames import check_same_rows
+from batchpca.frames import Names, check_same_rows
 
 _SCANNED_ELEMENTS = 2**24
 _BLOCK_ELEMENTS = 2**20
@@ -39,6 +39,16 @@ def check_weights(
             f"The largest of {name} is {most:.3g}; scale them to between 1e-30 and 1e100."
         )
     return weights
+
+
+def check_not_a_feature(weights: Any, names: Names | None) -> None:
+    """Refuse a frame's own column, which would take a component for itself."""
+    name = getattr(weights, "name", None)
+    if names and name is not None and name in names:
+        raise ValueError(
+            f"weights is the column {name!r}, which is also a feature; leave it out of the data, "
+            "or pass weights.to_numpy() to have it be both."
+        )
 
 
 def _has_nan(tables: Array) -> bool:

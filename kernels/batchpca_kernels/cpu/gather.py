@@ -48,4 +48,4 @@ def locate(table: Array, picks: Any, first: int, start: int, rows: int, offsets:
 def read_located(table: Array, offsets: Array, rows: int, target: Values) -> None:
     p, step = table.shape[1], table.strides[1]
     for r in range(rows):
-        read_short_run(picked_at(table, offsets, r * NARROW), 0, step, p, target[r * p :], 0)
+        read_short_run(picked_at(table, offsets, r * NARROW), 0, step, p, target[r * p :], 0, 1)

@@ -11,7 +11,7 @@ import numpy as np
 from batchpca_kernels.common.ops import Values
 from batchpca_kernels.cpu.buffer import narrow
 from batchpca_kernels.cpu.compiler import Array, Input, Scratch, helper, inlined, kernel
-from batchpca_kernels.cpu.transfer import group_at, prefetch, read_along
+from batchpca_kernels.cpu.transfer import group_at, prefetch, read_along, read_run
 from batchpca_kernels.cpu.vector import NARROW, repeated
 
 # Three panels stay in the nearest cache. With the row between means, the pitch is odd.
@@ -58,7 +58,7 @@ def _add_block(
 
 
 @helper
-def _copy_block(table: Array, start: int, rows: int, panels: Array) -> None:
+def _copy_block(table: Array, by_columns: Array, start: int, rows: int, panels: Array) -> None:
     p, (row_step, step) = table.shape[1], table.strides
     whole = p // NARROW if step == table.itemsize else 0
     for r in range(rows if whole else 0):
@@ -66,14 +66,14 @@ def _copy_block(table: Array, start: int, rows: int, panels: Array) -> None:
         for panel in range(whole):
             prefetch(row, 0, 2 * row_step + panel * NARROW * step)
             narrow(panels)[panel * _PITCH + r] = read_along(row, 0, panel * NARROW * step)
-    for j in range(whole * NARROW, p):
-        at = j // NARROW * _PITCH * NARROW + j % NARROW
-        for r in range(rows):
-            panels[np.uint64(at + r * NARROW)] = table[np.uint64(start + r), j]
+    for j in range(whole * NARROW, p, NARROW):
+        # Lanes past the last column repeat it, and their products are cropped.
+        columns, panel = group_at(by_columns, j), narrow(panels)[j // NARROW * _PITCH :]
+        read_run(columns, start * row_step, row_step, rows, panel, _ROWS * row_step)
 
 
 @kernel
-def _scatter(table: Input, center: bool, buffers: tuple[Array, ...]) -> None:
+def _scatter(table: Input, by_columns: Input, center: bool, buffers: tuple[Array, ...]) -> None:
     panels, reference, mean, total = (
         narrow(buffers[0]),
         narrow(buffers[1]),
@@ -84,7 +84,7 @@ def _scatter(table: Input, center: bool, buffers: tuple[Array, ...]) -> None:
     count = (p + NARROW - 1) // NARROW
     for start in range(0, n, _ROWS):
         rows = min(_ROWS, n - start)
-        _copy_block(table, start, rows, buffers[0])
+        _copy_block(table, by_columns, start, rows, buffers[0])
         share = rows / (rows + start)
         for panel in range(count if center else 0):
             column = panels[panel * _PITCH :]
@@ -119,5 +119,5 @@ def scatter(table: Array, center: bool) -> tuple[Array, Array]:
     buffers = Scratch().take("panels", (width * _PITCH, width, width, width * width))
     for buffer in buffers:
         buffer[...] = 0
-    _scatter(table, center, buffers)
+    _scatter(table, table.T, center, buffers)
     return buffers[2][:p], buffers[3].reshape(width, width)[:p, :p]

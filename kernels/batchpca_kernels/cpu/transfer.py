@@ -27,6 +27,8 @@ from batchpca_kernels.cpu.vector import (
 
 _SHORT_RUN = 4
 LEAD_BYTES = 16384
+_FORTRAN_LEAD_BYTES = 128
+_ONE = INDEX(1)
 _BYTE_POINTER = ir.IntType(8).as_pointer()
 
 
@@ -99,7 +101,10 @@ class _Emitter:
     def __init__(self, context: Any, builder: Any, kind: Group, group: Any) -> None:
         self.builder, self.is_picked = builder, isinstance(kind, Picked)
         self.element = context.get_data_type(kind.dtype)
-        self.itemsize = kind.dtype.bitwidth // 8
+        self.itemsize, self.is_signed = (
+            kind.dtype.bitwidth // 8,
+            getattr(kind.dtype, "signed", True),
+        )
         self.data, self.stride, self.last = cgutils.unpack_tuple(builder, group, 3)
 
     def address(self, lane: Any, offset: Any, pointee: Any) -> Any:
@@ -124,7 +129,7 @@ class _Emitter:
     def widen(self, value: Any) -> Any:
         target = ir.VectorType(DOUBLE, value.type.count)
         if isinstance(self.element, ir.IntType):
-            return self.builder.sitofp(value, target)
+            return (self.builder.sitofp if self.is_signed else self.builder.uitofp)(value, target)
         return value if self.element == DOUBLE else self.builder.fpext(value, target)
 
     def shorten(self, value: Any) -> Any:
@@ -165,21 +170,24 @@ def _transpose(builder: Any, rows: list[Any]) -> list[Any]:
     return rows
 
 
-def _slots(context: Any, builder: Any, kind: Any, buffer: Any, count: int) -> list[Any]:
-    return [vector_address(context, builder, kind, buffer, INDEX(j)) for j in range(count)]
+def _slots(
+    context: Any, builder: Any, kind: Any, buffer: Any, count: int, pitch: Any = _ONE
+) -> list[Any]:
+    places = (builder.mul(INDEX(j), pitch) for j in range(count))
+    return [vector_address(context, builder, kind, buffer, place) for place in places]
 
 
 @intrinsic
-def _read_block(typing_context: Any, group: Any, offset: Any, target: Any) -> Any:
+def _read_block(typing_context: Any, group: Any, offset: Any, target: Any, pitch: Any) -> Any:
     def lower(context: Any, builder: Any, call: Any, args: Any) -> None:
         emit = _Emitter(context, builder, group, args[0])
         columns = _transpose(builder, [emit.load(lane, args[1]) for lane in range(NARROW)])
         for column, slot in zip(
-            columns, _slots(context, builder, target, args[2], NARROW), strict=True
+            columns, _slots(context, builder, target, args[2], NARROW, args[3]), strict=True
         ):
             builder.store(column, slot, align=8)
 
-    return types.none(group, types.int64, target), lower
+    return types.none(group, types.int64, target, types.int64), lower
 
 
 @intrinsic
@@ -315,23 +323,37 @@ def lead(item_step: int) -> int:
 
 @inlined
 def read_short_run(
-    group: Any, offset: int, step: int, length: int, target: Values, ahead: int
+    group: Any, offset: int, step: int, length: int, target: Values, ahead: int, pitch: int
 ) -> None:
-    """Read `length` numbers, `step` bytes apart, and prefetch those `ahead` bytes further on."""
+    """Read `length` numbers, `step` bytes apart, into places `pitch` apart.
+
+    Those `ahead` bytes further on are prefetched.
+    """
     if step == _itemsize(group) and length >= NARROW:
         for block in range(0, length, NARROW):
             start = min(block, length - NARROW)
             _prefetch_all(group, offset + block * step + ahead)
-            _read_block(group, offset + start * step, target[start:])
+            _read_block(group, offset + start * step, target[start * pitch :], pitch)
     else:
         for j in range(length):
-            target[j] = read_one(group, offset + j * step)
+            target[j * pitch] = read_one(group, offset + j * step)
 
 
 @helper
-def read_run(group: Any, offset: int, step: int, length: int, target: Values, ahead: int) -> None:
+def _read_spaced(
+    group: Any, offset: int, step: int, length: int, target: Values, ahead: int, pitch: int
+) -> None:
     """Do the same in a call, which saves compiling it again."""
-    read_short_run(group, offset, step, length, target, ahead)
+    if _stride(group) == _itemsize(group):
+        # In Fortran order each entry is a stream of its own, more than the processor can follow.
+        for j in range(length):
+            prefetch(group, 0, offset + j * step + _FORTRAN_LEAD_BYTES)
+    read_short_run(group, offset, step, length, target, ahead, pitch)
+
+
+@inlined
+def read_run(group: Any, offset: int, step: int, length: int, target: Values, ahead: int) -> None:
+    _read_spaced(group, offset, step, length, target, ahead, 1)
 
 
 @helper
@@ -361,15 +383,18 @@ def read_rows(tables: Array, first: int, row: int, count: int, target: Values) -
     group = group_at(tables, first)
     _, n, p = tables.shape
     item_step, row_step, step = tables.strides
-    if p == 1:
-        step = row_step
     # What is read next: these items' next rows, or the next group's first.
     ahead = count * row_step if row + count < n else NARROW * item_step - row * row_step
     if NARROW * abs(item_step) < LEAD_BYTES:
         ahead = lead(item_step)
-    runs, length = (1, count * p) if row_step == p * step else (count, p)
+    runs, run_step, place, length, pitch = count, row_step, p, p, 1
+    if row_step == p * step:
+        runs, length = 1, count * p
+    elif abs(row_step) < abs(step) or p == 1:
+        runs, run_step, place, length, pitch, step = p, step, 1, count, p, row_step
     for run in range(runs):
-        read_run(group, (row + run) * row_step, step, length, target[run * p :], ahead)
+        offset = row * row_step + run * run_step
+        _read_spaced(group, offset, step, length, target[run * place :], ahead, pitch)
 
 
 @inlined

@@ -8,9 +8,12 @@ from typing import TYPE_CHECKING, Any, Self
 
 import numpy as np
 
+from batchpca.arguments import check_choice
 from batchpca.arrays import Array, Items, move
 from batchpca.numerics.tile import Options, Tile, Which
 from batchpca.origin import Origin
+from batchpca.status import Status, at_label
+from batchpca.weights import check_not_a_feature
 
 if TYPE_CHECKING:
     from batchpca.backends.protocol import Engine
@@ -23,6 +26,10 @@ class Part:
     has_rows = True
     """False where a tile holds covariance matrices."""
     is_sparse = False
+    is_padded = False
+    """Whether `read` may lengthen items, by repeating their first row."""
+    is_listed = False
+    """Whether all items' row numbers stand in one host array."""
     is_gathered = False
     """Whether a kernel may need a copy of a tile's rows or weights, even if `is_view`."""
     shared_bytes = 0
@@ -51,11 +58,6 @@ class Part:
         self.weigh = weigh
         """Returns the weights of their rows."""
         self.is_gathered = self.is_gathered or weigh is not None
-
-    @property
-    def is_padded(self) -> bool:
-        """Whether `read` may lengthen items, by repeating their first row."""
-        return self.places is not None and not self.is_view
 
     @property
     def input_entries(self) -> float:
@@ -121,6 +123,10 @@ class Batch(ABC):
         """Return the items' labels, or None."""
         return None
 
+    def where(self, item: int, status: Status) -> str:
+        """Return what helps a caller to find an invalid item, or its fault."""
+        return at_label(self.index(), item)
+
     def effective_samples(self) -> Array:
         """Return the n that the rules for k go by."""
         return self.n_samples
@@ -137,8 +143,12 @@ class Batch(ABC):
         """Yield parts whose `read` gives each item's own rows."""
         return self.parts(Options(center=True, standardize=False, ddof=0))
 
-    def weighted(self, weights: Any, omit_nan: bool) -> Self:
+    def weighted(self, weights: Any, nan_policy: Any) -> Self:
         """Return the batch with weights, which may be None, and perhaps without its NaN rows."""
+        omit_nan = check_choice(nan_policy, "nan_policy", ("raise", "omit")) == "omit"
+        if weights is None and not omit_nan:
+            return self
+        check_not_a_feature(weights, self.origin.names)
         batch = copy.copy(self)
         with self.origin.working():
             if batch._set_weights(weights, omit_nan):

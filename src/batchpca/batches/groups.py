@@ -11,28 +11,8 @@ from batchpca.frames import (
     check_same_rows,
     is_column_name,
     is_own_column,
-    listed,
     not_a_frame,
 )
-
-
-def places_among(fitted: Any, labels: Any) -> list[int] | None:
-    """Return which item of a result has each of some groups' labels; None if they are the same."""
-    known, wanted = (_as_list(index) for index in (fitted, labels))
-    if known == wanted:
-        return None
-    places = {label: i for i, label in enumerate(known)}
-    if unknown := [label for label in wanted if label not in places]:
-        raise ValueError(
-            f"The result has no item for the group {listed(unknown)}; groups are matched by label."
-        )
-    return [places[label] for label in wanted]
-
-
-def _as_list(labels: Any) -> list[Any]:
-    # A date's `tolist` can be an integer, which would depend on its unit.
-    is_dated = getattr(labels.dtype, "kind", "") in ("m", "M")
-    return list(labels.tolist() if hasattr(labels, "tolist") and not is_dated else labels)
 
 
 class Groups(Listed):

@@ -18,7 +18,7 @@ from batchpca.arrays import (
     rows_from,
 )
 from batchpca.batches.base import Batch, Part
-from batchpca.batches.table_list import similar_lengths
+from batchpca.batches.padding import similar_lengths
 from batchpca.frames import EVERY_COLUMN, Names, Wanted, places_of
 from batchpca.numerics.tile import Options, Selected, Tile, Which
 from batchpca.origin import read_array
@@ -29,6 +29,7 @@ if TYPE_CHECKING:
     from batchpca.outputs import Window
 
 _BLOCK_ELEMENTS = 2**18
+_LONGEST_SHARED = 2**16
 
 
 class OneTable(Batch):
@@ -81,7 +82,7 @@ class OneTable(Batch):
         if not self.is_ragged:
             yield make(self, None, tables)
         elif len(self.lengths):
-            for places in similar_lengths(self.lengths, self.n_features):
+            for places in similar_lengths(self.lengths, self.n_features, _LONGEST_SHARED):
                 yield make(self, places, tables)
 
     def _set_weights(self, weights: Any, omit_nan: bool) -> bool:
@@ -113,15 +114,14 @@ class SelectedPart(Part):
         self, batch: OneTable, places: Array, tables: dict[Namespace, tuple[Array, Array]]
     ) -> None:
         count = math.prod(batch.shape) if places is None else len(places)
-        length = int((batch.lengths if places is None else batch.lengths[places]).max())
+        lengths = batch.lengths if places is None else batch.lengths[places]
+        length = int(lengths.max())
+        self.is_padded = len(lengths) > 1 and bool(lengths.min() < length)
+        self.is_listed = isinstance(batch, Listed)
         self._batch, self.shared_bytes = batch, batch.table.nbytes
         self._tables = tables
         """The table and its weights where they are needed, which all parts share."""
         super().__init__(count, (length, batch.n_features), self._gather, True, places)
-
-    @property
-    def is_padded(self) -> bool:
-        return self.places is not None and len(self.places) > 1
 
     @property
     def input_entries(self) -> float:

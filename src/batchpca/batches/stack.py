@@ -8,8 +8,10 @@ import numpy as np
 from batchpca.arrays import Array, Stack, move, spread
 from batchpca.batches.base import Batch, Part
 from batchpca.frames import EVERY_COLUMN, Wanted
-from batchpca.numerics.tile import Options
+from batchpca.numerics.moments import first_not_finite
+from batchpca.numerics.tile import Options, Tile
 from batchpca.origin import read_array
+from batchpca.status import Status
 from batchpca.weights import check_weights, without_nan
 
 
@@ -36,6 +38,13 @@ class TableStack(Batch):
 
     def parts(self, options: Options) -> Iterator[Part]:
         yield stack_part(self._stack, self._weights)
+
+    def where(self, item: int, status: Status) -> str:
+        if status != Status.NOT_FINITE:
+            return ""
+        part, span = stack_part(self._stack, self._weights), slice(item, item + 1)
+        weights = part.weigh(span) if part.weigh else None
+        return first_not_finite(Tile(part.read(span), None, None, None, weights=weights))[1]
 
     def _set_weights(self, weights: Any, omit_nan: bool) -> bool:
         if weights is not None:

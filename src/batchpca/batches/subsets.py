@@ -18,6 +18,7 @@ from batchpca.arrays import (
 )
 from batchpca.batches.base import Batch
 from batchpca.batches.one_table import Listed, OneTable
+from batchpca.libraries import is_pandas
 
 
 def _check_integers(indices: Array, name: str) -> None:
@@ -48,7 +49,7 @@ def _check_range(indices: Array, name: str, n: int) -> None:
 class Subsets(OneTable):
     def __init__(self, X: Any, indices: Any) -> None:
         super().__init__(X)
-        self._indices = array = as_real_array(indices, "indices")
+        array = as_real_array(indices, "indices")
         if not array.ndim:
             raise ValueError("indices must be an array (..., m), or a list of index arrays.")
         _check_integers(array, "indices")
@@ -59,7 +60,11 @@ class Subsets(OneTable):
             _check_range(array, "indices", len(self.table))
 
     def rows_at(self, items: Items, positions: slice, xp: Namespace) -> Array:
-        return move(self._stack[items][:, positions], xp).astype(np.int64, copy=False)
+        numbers = self._stack[items][:, positions]
+        # The caller may have changed them since, and a kernel would read whatever lies there.
+        if namespace(numbers) is np and not _is_in_range(numbers, len(self.table)):
+            raise ValueError("indices has changed, and is out of range; call subsets again.")
+        return move(numbers, xp).astype(np.int64, copy=False)
 
 
 class ListedSubsets(Listed):
@@ -101,4 +106,11 @@ def subsets(X: Any, indices: Any) -> Batch:
         indices = list(indices)
     elif isinstance(indices, ValuesView | list | tuple):
         indices = [np.asarray(rows) if isinstance(rows, range) else rows for rows in indices]
+    first = indices[0] if isinstance(indices, list) and indices else indices
+    is_labels = is_pandas(first, "Index") and is_pandas(X, "DataFrame")
+    if is_labels and not np.array_equal(X.index, np.arange(len(X))):
+        raise TypeError(
+            "indices holds a pandas Index, but must hold positions and not the frame's labels; "
+            "pass groupby(...).indices.values(), or use X.index.get_indexer."
+        )
     return (ListedSubsets if is_list_of(indices, 1) else Subsets)(X, indices)

@@ -9,6 +9,7 @@ from batchpca.numerics.tile import DEVICE_BLOCK_ELEMENTS, Options, Tile, spans_o
 
 # The round-off of a longer float32 sum can be one-sided, and exceed what the screening allows for.
 _FLOAT32_TERMS = 256
+_SEARCHED_ENTRIES = 2**20
 
 
 class Scatter(NamedTuple):
@@ -145,6 +146,21 @@ def extremes(tile: Tile) -> tuple[Array, Array]:
             rows = xp.where((tile.row_weights(span) > 0)[:, :, None], rows, reference)
         high, low = xp.maximum(high, rows.max(axis=1)), xp.minimum(low, rows.min(axis=1))
     return high, low
+
+
+def first_not_finite(tile: Tile) -> tuple[int, str]:
+    """Return the row of one table's first NaN or infinity that counts, and both in words."""
+    xp, (_, n, p) = tile.xp, tile.data.shape
+    for span in spans_of(n, max(1, _SEARCHED_ENTRIES // p)):
+        rows = tile.rows(span)[0]
+        broken = ~xp.isfinite(rows)
+        if tile.is_weighted:
+            broken &= (tile.row_weights(span) > 0).T
+        if broken.any():
+            row, column = divmod(int(broken.argmax()), p)
+            place = f"column {column} of row {span.start + row:,}"
+            return span.start + row, f"{float(rows[row, column])} in {place}"
+    return 0, ""
 
 
 def mirror(matrix: Array) -> None:

@@ -35,8 +35,8 @@ class Facts(NamedTuple):
     """On the host: the same, less the constant columns of a correlation matrix."""
     n_samples: Array
     """On the host; None for a rule that needs none."""
-    floor: Array
-    """`(b, 1)` or `(b, length)`: ratios up to this are round-off."""
+    floor: Callable[[], Array]
+    """Returns `(b, 1)` or `(b, length)`: ratios up to this are round-off."""
     slack: float
     """The relative round-off of a ratio."""
     seed: int
@@ -48,7 +48,8 @@ def _column(numbers: Array, like: Array) -> Array:
 
 def _leading(passes: Array) -> Array:
     """Count the components from the first on that pass."""
-    return ((~passes).cumsum(axis=1) == 0).sum(axis=1)
+    first = passes.argmin(axis=1)
+    return namespace(passes).where(passes[:, 0] & (first == 0), passes.shape[1], first)
 
 
 def kaiser(ratios: Array, facts: Facts) -> Array:
@@ -75,11 +76,20 @@ def _marchenko_pastur_median(aspect: Array) -> Array:
 
 def omega(aspect: Array) -> Array:
     """Return Gavish and Donoho's factor for tables whose sides have this ratio, at most 1."""
+    if len(aspect) == 1:
+        return _omegas(aspect.tobytes())
     distinct, places = np.unique(aspect, return_inverse=True)
+    return _omegas(distinct.tobytes())[places]
+
+
+@functools.lru_cache(maxsize=16)
+def _omegas(packed: bytes) -> Array:
+    """Each tile of a batch asks for the same."""
+    distinct = np.frombuffer(packed)
     optimal = 2 * (distinct + 1) + 8 * distinct / (
         distinct + 1 + np.sqrt(distinct**2 + 14 * distinct + 1)
     )
-    return np.sqrt(optimal / _marchenko_pastur_median(distinct))[places]
+    return np.sqrt(optimal / _marchenko_pastur_median(distinct))
 
 
 def gavish_donoho(ratios: Array, facts: Facts) -> Array:
@@ -87,18 +97,19 @@ def gavish_donoho(ratios: Array, facts: Facts) -> Array:
     count, items = move(np.minimum(n, p).astype(np.int64), xp), xp.arange(len(ratios))
     median = (xp.sqrt(ratios[items, (count - 1) // 2]) + xp.sqrt(ratios[items, count // 2])) / 2
     threshold = _column(omega(np.minimum(n, p) / np.maximum(n, p)), ratios) * median[:, None]
-    return _leading(ratios > xp.maximum(threshold**2, facts.floor))
+    return _leading(ratios > xp.maximum(threshold**2, facts.floor()))
 
 
 def mle(ratios: Array, facts: Facts) -> Array:
     """Minka's evidence for every k, from running sums over the pairs of eigenvalues."""
     xp, (count, length) = namespace(ratios), ratios.shape
     n, p = _column(facts.n_samples, ratios), _column(facts.n_features, ratios)
-    rank, k = _leading(ratios > facts.floor), xp.arange(1.0, length)
+    is_resolved = ratios > facts.floor()
+    rank, k = _leading(is_resolved), xp.arange(1.0, length)
     if length == 1:
         return rank
     is_listed = xp.arange(length) < p
-    values = xp.where(ratios > facts.floor, ratios, 1.0)
+    values = xp.where(is_resolved, ratios, 1.0)
     logs = xp.log(values[:, :-1]).cumsum(axis=1)
     noise = (values * is_listed)[:, :0:-1].cumsum(axis=1)[:, ::-1] / (p - k)
 
@@ -155,7 +166,8 @@ def random_spectra(n: int, p: int, seed: int) -> Array:
 
 @functools.lru_cache(maxsize=1024)
 def _centiles(n: int, p: int, seed: int) -> Array:
-    return np.percentile(random_spectra(n, p, seed), _CENTILE, axis=0)
+    with as_one_task():
+        return np.percentile(random_spectra(n, p, seed), _CENTILE, axis=0)
 
 
 def _thresholds(n: Array, p: int, seed: int) -> Array:
@@ -163,8 +175,8 @@ def _thresholds(n: Array, p: int, seed: int) -> Array:
     below, above = (np.round(2 ** (steps / _SIZES_PER_DOUBLING)) for steps in (level, level + 1))
     below, above = (np.where(n <= _MOST_EXACT_ROWS, np.round(n), size) for size in (below, above))
     sizes, places = np.unique([below, above], return_inverse=True)
-    # The tiles' threads would all simulate the same, and each with BLAS's own threads.
-    with _simulating, as_one_task():
+    # The tiles' threads would all simulate the same.
+    with _simulating:
         centiles = [_centiles(int(size), p, seed) for size in sizes]
     lower, upper = np.array(centiles)[places.reshape(2, -1)]
     # The spread of random eigenvalues falls with the root of n.
@@ -180,7 +192,7 @@ def parallel(ratios: Array, facts: Facts) -> Array:
     for width in np.unique(p).tolist():
         thresholds[p == width, :width] = _thresholds(n[p == width], width, facts.seed) / width
     limits = move(thresholds * (1 + facts.slack), namespace(ratios))
-    return _leading((ratios > limits) & (ratios > facts.floor))
+    return _leading((ratios > limits) & (ratios > facts.floor()))
 
 
 RULES: dict[str, Callable[[Array, Facts], Array]] = {
