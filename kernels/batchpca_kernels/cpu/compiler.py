@@ -1,6 +1,7 @@
 """Compilation of the CPU kernels, their cache on disk and their scratch memory."""
 
 import functools
+import operator
 from collections.abc import Callable
 from typing import Annotated, Any, TypeAlias, cast
 
@@ -19,6 +20,9 @@ Output: TypeAlias = Annotated[Array, "written"]
 
 _OPTIONS = {"error_model": "numpy", "no_cfunc_wrapper": True, "_nrt": False}
 _CACHE_LINE = 64
+
+run_compiler: Callable[[Callable[[], None]], None] = operator.call
+"""Runs each compilation. An application sets this to keep interrupts and forks out of numba."""
 
 
 def helper(function: Function) -> Function:
@@ -63,14 +67,17 @@ def kernel(function: Callable[..., None]) -> Callable[..., None]:
     dispatchers: dict[tuple[Any, ...], Any] = {}
     entry_points: dict[tuple[Any, ...], Callable[..., None]] = {}
 
+    def compile_for(dtypes: tuple[Any, ...], signature: tuple[Any, ...]) -> None:
+        # Threads that come here together share one dispatcher, which compiles once.
+        fresh = _cached_dispatcher(renamed(function, dtypes, FEATURES))
+        entry_points[dtypes] = dispatchers.setdefault(dtypes, fresh).compile(signature)
+
     @functools.wraps(function)
     def call(*args: Any) -> None:
         dtypes = tuple([args[i].dtype for i in arrays])
         if dtypes not in entry_points:
-            # Threads that come here together share one dispatcher, which compiles once.
-            fresh = _cached_dispatcher(renamed(function, dtypes, FEATURES))
-            dispatcher = dispatchers.setdefault(dtypes, fresh)
-            entry_points[dtypes] = dispatcher.compile(tuple(map(_argument_type, annotations, args)))
+            signature = tuple(map(_argument_type, annotations, args))
+            run_compiler(functools.partial(compile_for, dtypes, signature))
         entry_points[dtypes](*args)
 
     return call
