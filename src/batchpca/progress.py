@@ -1,13 +1,14 @@
-"""Showing how far a long job is, and stopping it on Ctrl-C."""
+"""Showing how far a long job is, stopping it on Ctrl-C, and pausing it for a fork."""
 
 import contextlib
 import contextvars
+import importlib
 import os
 import sys
 import threading
 import time
 from collections.abc import Callable, Iterator
-from typing import TypeVar
+from typing import Any, TypeVar
 
 Result = TypeVar("Result")
 
@@ -15,7 +16,8 @@ _SECONDS_BETWEEN_LINES = {True: 0.1, False: 5.0}
 """On a terminal, where a line is overwritten, and elsewhere."""
 _BAR = 24
 # Windows does not interrupt a wait that has no limit.
-_WAKE_SECONDS = 0.1
+WAKE_SECONDS = 0.1
+_FORK_POLL_SECONDS = 1e-3
 
 
 class Abandoned(BaseException):
@@ -105,27 +107,63 @@ def shown(work: Callable[[], Result]) -> Result:
     return result
 
 
-_abandoned: list[threading.Thread] = []
+_is_in_step = contextvars.ContextVar("is_in_step", default=False)
+_steps: set[object] = set()
+"""A mark for each step under way."""
+_forking = threading.RLock()
 
 
-def _wait_for_abandoned() -> None:
-    while _abandoned:
-        if (thread := _abandoned.pop()).is_alive():
-            thread.join()
+def step(work: Callable[..., None], *arguments: Any) -> None:
+    """Call `work`, and make any other thread's fork wait for its end.
+
+    OpenBLAS hangs or crashes if a fork shuts it down under a call, and a child would never get
+    the locks that an import or the compiler held.
+    """
+    context, mark = contextvars.copy_context(), object()
+    try:
+        if _is_in_step.get():
+            # The fork is waiting for the outer step, which must be able to end.
+            _steps.add(mark)
+        else:
+            context.run(_is_in_step.set, True)
+            with _forking:
+                _steps.add(mark)
+        context.run(work, *arguments)
+    finally:
+        _steps.discard(mark)
+
+
+def _pause_steps() -> None:
+    _forking.acquire()
+    while _steps and not _is_in_step.get():
+        time.sleep(_FORK_POLL_SECONDS)
+
+
+def _resume_alone() -> None:
+    global _forking
+    _forking = threading.RLock()
+    _steps.clear()
 
 
 if hasattr(os, "register_at_fork"):
-    os.register_at_fork(before=_wait_for_abandoned)
+    # Before a fork this module and `logging`, which it imports, take locks that a step may need.
+    # The hook that was registered last runs first.
+    importlib.import_module("concurrent.futures.thread")
+    os.register_at_fork(
+        before=_pause_steps,
+        after_in_parent=lambda: _forking.release(),
+        after_in_child=_resume_alone,
+    )
 
 
 def interruptibly(work: Callable[[], None]) -> None:
     """Run `work` on another thread, so that Ctrl-C need not wait for a long call of LAPACK.
 
-    Such a call then finishes in the background, and the work stops at its next step. Exit and fork
-    wait for it, since OpenBLAS hangs or crashes if it is shut down under a call.
+    Such a call then finishes in the background, and the work stops at its next check. Exit and fork
+    wait for it.
     """
     if threading.current_thread() is not threading.main_thread():
-        return work()
+        return step(work)
     watch, context = _watch.get() or Watch(shows=False), contextvars.copy_context()
     errors: list[BaseException] = []
     done = threading.Event()
@@ -133,19 +171,27 @@ def interruptibly(work: Callable[[], None]) -> None:
     def run() -> None:
         _watch.set(watch)
         try:
-            work()
+            step(work)
         except BaseException as error:
             errors.append(error)
         done.set()
 
-    thread = threading.Thread(target=context.run, args=(run,), name="batchpca")
     try:
-        thread.start()
-        while not done.wait(_WAKE_SECONDS):
+        has_started = _start(threading.Thread(target=context.run, args=(run,), name="batchpca"))
+        while has_started and not done.wait(WAKE_SECONDS):
             pass
     except BaseException:
         watch.is_abandoned = True
-        _abandoned.append(thread)
         raise
-    if errors:
+    if not has_started:
+        step(work)
+    elif errors:
         raise errors.pop()
+
+
+def _start(thread: threading.Thread) -> bool:
+    try:
+        thread.start()
+    except RuntimeError:
+        return False
+    return True

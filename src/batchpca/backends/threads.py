@@ -7,22 +7,22 @@ import importlib.util
 import os
 import threading
 from collections.abc import Callable, Iterable, Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from itertools import chain, pairwise
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 
-from batchpca import progress
+from batchpca import memory, progress
 from batchpca.arguments import check_count
 from batchpca.numerics.linalg import Sum, reported
-
-if TYPE_CHECKING:
-    from concurrent.futures import ThreadPoolExecutor
 
 SCRATCH_BYTES = 192 * 2**20
 """What all threads together may hold, beyond the input and the result."""
 
 _MOST_WORKERS = 1024
+# What a thread may map: a stack, an arena of malloc, a buffer of BLAS and its scratch.
+_THREAD_BYTES = 2**28
 _chosen: int | None = None
 _is_in_task = contextvars.ContextVar("is_in_task", default=False)
 
@@ -57,10 +57,8 @@ def threads_and_reason() -> tuple[int, str]:
 
 
 @functools.cache
-def _pool() -> "ThreadPoolExecutor":
+def _pool() -> ThreadPoolExecutor:
     """Return the workers. They stay, because a new thread often starts on a busy core."""
-    from concurrent.futures import ThreadPoolExecutor
-
     return ThreadPoolExecutor(_MOST_WORKERS, "batchpca")
 
 
@@ -101,30 +99,51 @@ def fold(
 def _spread(work: Callable[[slice], None], starts: range, count: int, workers: int) -> None:
     errors: list[BaseException] = []
     step = starts.step
+    if workers > 1:
+        workers = int(min(workers, 1 + memory.room_under_cap() / _THREAD_BYTES))
     if workers <= 1:
         _drain(work, starts, count, step, errors)
         return
     # Each thread begins with a stretch of its own, so that no two wait for the same fresh page.
     edges = [len(starts) * worker // workers for worker in range(workers + 1)]
     stretches = [iter(starts[begin:end]) for begin, end in pairwise(edges)]
+    # A helper holds its lock while it works. One that comes late finds nothing left to do.
+    busy = [threading.Lock() for _ in range(workers)]
 
-    def drain(worker: int) -> None:
-        try:
-            _drain(work, chain(*stretches[worker:], *stretches[:worker]), count, step, errors)
-        except BaseException as error:
-            errors.append(error)
+    def drain(worker: int, caught: type[BaseException] = BaseException) -> None:
+        with busy[worker]:
+            try:
+                _drain(work, chain(*stretches[worker:], *stretches[:worker]), count, step, errors)
+            except caught as error:
+                errors.append(error)
 
-    helpers = []
-    # A pool takes no work once the interpreter is exiting; this thread then does it all.
-    with contextlib.suppress(RuntimeError):
+    try:
+        _call_helpers(drain, workers)
+        # Ctrl-C need not wait for the helpers, which may be inside LAPACK or the compiler.
+        drain(0, Exception)
+        for lock in busy:
+            while not lock.acquire(timeout=progress.WAKE_SECONDS):
+                pass
+            lock.release()
+        if errors:
+            raise errors[0]
+    finally:
+        # This stops the helpers, and breaks a cycle that would keep a failed call's memory.
+        errors[:] = [progress.Abandoned()]
+
+
+def _call_helpers(drain: Callable[[int], None], workers: int) -> None:
+    pool = _pool()
+    try:
         for worker in range(1, workers):
-            helpers.append(_pool().submit(contextvars.copy_context().run, drain, worker))
-    drain(0)
-    for helper in helpers:
-        if not helper.cancel():
-            helper.result()
-    if errors:
-        raise errors[0]
+            pool.submit(contextvars.copy_context().run, drain, worker)
+    except BaseException as error:
+        # The pool has lost count of its threads.
+        _pool.cache_clear()
+        pool.shutdown(wait=False, cancel_futures=True)
+        # At exit, or at a limit of the system, no thread starts; the others then do it all.
+        if not isinstance(error, RuntimeError):
+            raise
 
 
 # Bad items overflow and divide by zero on the way to their status.
@@ -136,10 +155,11 @@ def _drain(
     step: int,
     errors: list[BaseException],
 ) -> None:
+    memory.require_reserve()
     for start in starts:
         if errors:
             break
-        work(slice(start, min(start + step, count)))
+        progress.step(work, slice(start, min(start + step, count)))
 
 
 def can_limit_blas() -> bool:
@@ -151,33 +171,53 @@ class _BlasLimit:
 
     def __init__(self) -> None:
         self._lock = threading.Lock()
-        self._users = 0
-        self._controller: Any = None
-        self._limiter: Any = None
+        self._users: list[None] = []
+        self._libraries: list[Any] | None = None
+        self._before: list[int] = []
 
     def __enter__(self) -> None:
-        with self._lock:
-            if self._controller is None:
-                from threadpoolctl import ThreadpoolController
-
-                self._controller = ThreadpoolController().select(user_api="blas")
-            if not self._users:
-                self._limiter = self._controller.limit(limits=1)
-                self._let_go()
-            self._users += 1
+        try:
+            self._users.append(None)
+            progress.step(self._settle)
+        except BaseException:
+            self.__exit__()
+            raise
 
     def __exit__(self, *error: object) -> None:
-        with self._lock:
-            self._users -= 1
-            if not self._users:
-                self._limiter.restore_original_limits()
-                self._let_go()
+        try:
+            self._users.pop()
+            progress.step(self._settle)
+        except KeyboardInterrupt:
+            self._settle()
+            raise
 
-    def _let_go(self) -> None:
-        """From version 3.8, threadpoolctl would ignore every other thread's limits after ours."""
-        for library in self._controller.lib_controllers:
-            if hasattr(library, "clear_controlling_thread"):
-                library.clear_controlling_thread()
+    def after_fork(self) -> None:
+        """The users were other threads, which a child does not have."""
+        self._lock, self._users = threading.Lock(), []
+        if self._before:
+            self._settle()
+
+    def _settle(self) -> None:
+        """Set or lift the limit, as the users need. After an interruption this can run again."""
+        with self._lock:
+            if self._libraries is None:
+                from threadpoolctl import ThreadpoolController
+
+                self._libraries = ThreadpoolController().select(user_api="blas").lib_controllers
+            if self._users and not self._before:
+                self._before = [library.num_threads for library in self._libraries]
+                _set_threads(self._libraries, [1] * len(self._before))
+            elif self._before and not self._users:
+                _set_threads(self._libraries, self._before)
+                self._before = []
+
+
+def _set_threads(libraries: list[Any], counts: list[int]) -> None:
+    for library, count in zip(libraries, counts, strict=True):
+        library.set_num_threads(count)
+        # From version 3.8, threadpoolctl would ignore every other thread's limits after ours.
+        if hasattr(library, "clear_controlling_thread"):
+            library.clear_controlling_thread()
 
 
 single_threaded_blas = _BlasLimit()
@@ -197,3 +237,4 @@ def as_one_task() -> Iterator[None]:
 if hasattr(os, "register_at_fork"):
     # A child has none of its parent's threads.
     os.register_at_fork(after_in_child=_pool.cache_clear)
+    os.register_at_fork(after_in_child=single_threaded_blas.after_fork)

@@ -62,9 +62,10 @@ def shown(*collections: Any) -> Any:
             tasks = len(state["ready"]) + len(state["waiting"])
             advances.append(contexts.enter_context(progress.loop(tasks)))
 
-        # Only the local schedulers call back; a cluster returns at once, with futures.
-        contexts.enter_context(Callback(start_state=start, posttask=lambda *task: advances[-1](1)))
-        collections = dask.persist(*collections)
+        # Only the local schedulers call back; a cluster returns at once, with futures. Dask's
+        # global callbacks would also reach what other threads compute.
+        own = (None, start, None, lambda *task: advances[-1](1), None)
+        collections = dask.persist(*collections, callbacks=[own, *Callback.active])
     if not advances:
         from distributed import as_completed, futures_of
 
