@@ -54,6 +54,7 @@ nav:
   - Hardware:
       - Back ends: backends.md
       - CUDA: cuda.md
+      - Threads, processes and limits: hosts.md
   - Reference:
       - API: api.md
       - Accuracy: accuracy.md

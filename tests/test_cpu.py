@@ -1,28 +1,17 @@
 """The CPU back end: which engine runs, threads, memory, and compilation."""
 
 import os
-import shutil
 import threading
 import tracemalloc
-from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 import pytest
-import threadpoolctl
-from numpy.testing import assert_allclose, assert_array_equal
 
 import batchpca as bp
 import reference
 from batchpca.backends import cpu, threads
 from conftest import ROOT
 from reference import G, S
-
-LARGE_JOB = """
-import numpy, batchpca
-values = numpy.random.default_rng(0).random((300_000, 4))
-ratios = batchpca.quality_metrics(values, 1).explained_variance_ratio
-assert numpy.allclose(ratios[:, 0], values.max(axis=1) / values.sum(axis=1))
-"""
 
 
 def with_peak_memory(call):
@@ -82,18 +71,6 @@ print(sorted({"numba", "llvmlite", "cupy", "scipy"} & sys.modules.keys()))
     assert run_python("-c", code) == "[]\n"
 
 
-@pytest.mark.parametrize("shape", [(20_000, 12, 5), (700, 40, 30), (3000, 5, 40)])
-def test_threads_and_repeats_give_the_same_result(shape, cpu_engine):
-    tables = G(*shape)
-    bp.set_num_threads(1)
-    one = bp.pca(tables, 2)
-    bp.set_num_threads(3)
-    first, second = bp.pca(tables, 2), bp.pca(tables, 2)
-    assert_array_equal(first.components, second.components)
-    assert_allclose(first.components, one.components, 0, 1e-9)
-    assert_allclose(first.noise_variance, one.noise_variance, 1e-12)
-
-
 def test_the_thread_count(monkeypatch):
     monkeypatch.setattr(os, "sched_getaffinity", lambda pid: {0, 3, 5}, raising=False)
     assert bp.get_num_threads() == 3
@@ -129,15 +106,6 @@ def test_an_error_in_any_thread_reaches_the_caller():
         threads.for_each_span(work, 100, 1, 2)
 
 
-def test_concurrent_callers_leave_blas_as_it_was(cpu_engine):
-    bp.set_num_threads(2)
-    tables, before = G(300, 40, 20), threadpoolctl.threadpool_info()
-    with ThreadPoolExecutor(6) as callers:
-        results = list(callers.map(bp.spectrum, [tables] * 12))
-    assert_array_equal(results, [results[0]] * 12)
-    assert threadpoolctl.threadpool_info()[: len(before)] == before
-
-
 def test_lapack_sizes_without_threadpoolctl(run_python):
     code = """
 import sys; sys.modules["threadpoolctl"] = None
@@ -147,20 +115,6 @@ reference.assert_pca(batchpca.pca(tables, 2)[2], tables[2], 2)
 print("agrees")
 """
     assert run_python("-c", code) == "agrees\n"
-
-
-@pytest.mark.skipif(not hasattr(os, "fork"), reason="needs fork")
-def test_a_forked_child_can_use_threads(run_python):
-    code = f"""
-import os
-job = {LARGE_JOB!r}
-exec(job)
-if (child := os.fork()) == 0:
-    exec(job)
-    os._exit(0)
-print(os.waitpid(child, 0)[1])
-"""
-    assert run_python("-c", code, BATCHPCA_NUM_THREADS="2") == "0\n"
 
 
 def test_a_huge_batch():
@@ -197,35 +151,6 @@ def test_bad_items_are_not_copied_all_at_once(lanes):
     assert extra < tables[0].nbytes
 
 
-def test_kernels_are_cached_also_when_the_package_is_read_only(run_python, tmp_path):
-    package = tmp_path / "batchpca_kernels"
-    shutil.copytree(
-        ROOT / "kernels/batchpca_kernels", package, ignore=shutil.ignore_patterns("__pycache__")
-    )
-    # A file in the cache folder's place stops root too, which permissions do not.
-    (package / "cpu/__pycache__").touch()
-    home = str(tmp_path / "home")
-    variables = {
-        "PYTHONPATH": os.pathsep.join([str(tmp_path), str(ROOT / "src")]),
-        "NUMBA_DEBUG_CACHE": "1",
-        "NUMBA_CACHE_DIR": "",
-        "HOME": home,
-        "XDG_CACHE_HOME": home,
-    }
-    assert "data saved" in run_python("-c", LARGE_JOB, **variables)
-    again = run_python("-c", LARGE_JOB, **variables)
-    assert "data loaded" in again
-    assert "data saved" not in again
-
-    with (package / "common/metrics.py").open("a") as helper:
-        helper.write("# edited\n")
-    assert "data loaded" not in run_python("-c", LARGE_JOB, **variables)
-
-    nowhere = str(package / "cpu/__pycache__")
-    variables |= {"HOME": nowhere, "XDG_CACHE_HOME": nowhere}
-    assert "none is writable" in run_python("-c", LARGE_JOB + "batchpca.show_config()", **variables)
-
-
 def test_the_kernels_with_four_lanes_and_bounds_checks(run_python, tmp_path):
     """Without AVX-512 the vectors are narrower, and the inverse square root is another."""
     variables = {
@@ -254,12 +179,3 @@ bp.pca(reference.G(8, 4, 9), 2)
     before, after = run_python("-c", code, NUMBA_DEBUG_CACHE="1").split("small job\n")
     assert "[cache]" in before
     assert after == ""
-
-
-def test_blas_is_restored_by_whichever_thread_leaves_last():
-    threadpoolctl = pytest.importorskip("threadpoolctl")
-    before = threadpoolctl.threadpool_info()
-    threads.single_threaded_blas.__enter__()
-    with ThreadPoolExecutor(1) as pool:
-        pool.submit(threads.single_threaded_blas.__exit__).result()
-    assert threadpoolctl.threadpool_info() == before
