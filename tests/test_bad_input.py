@@ -38,7 +38,8 @@ class TestBadItems:
         tables = G(5, 20, 3)
         tables[2, 0, 0], tables[4] = np.nan, 1
         with pytest.raises(
-            ValueError, match=r"item 2 \(nan in column 0 of row 0\): it holds NaN or infinity\. 2 of 5"
+            ValueError,
+            match=r"item 2 \(nan in column 0 of row 0\): it holds NaN or infinity\. 2 of 5",
         ) as caught:
             bp.pca(tables)
         error = pickle.loads(pickle.dumps(caught.value))

@@ -9,7 +9,7 @@ import pytest
 
 import batchpca as bp
 import reference
-from batchpca.backends import cpu, threads
+from batchpca import loading, threads
 from conftest import ROOT
 from reference import G, S
 
@@ -37,7 +37,7 @@ def with_peak_memory(call):
     ],
 )
 def test_the_engine_follows_the_size(shape, expected, engines_used, monkeypatch):
-    monkeypatch.setattr(cpu, "_loaded", set())
+    monkeypatch.setattr(loading, "_loaded", set())
     bp.set_num_threads(2)
     tables = G(*shape)
     result = bp.pca(tables, 2)

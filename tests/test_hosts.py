@@ -16,8 +16,7 @@ import scipy.sparse  # noqa: F401 (importing it adds a warning filter)
 from numpy.testing import assert_allclose, assert_array_equal
 
 import batchpca as bp
-from batchpca import memory, progress
-from batchpca.backends import threads
+from batchpca import memory, progress, threads
 from conftest import ROOT
 from host_jobs import JOBS, assert_close, blas_threads, global_state, run, table
 
@@ -63,6 +62,62 @@ def test_eight_callers_at_once_some_of_which_fail(cpu_engine, state_is_kept):
         results = list(callers.map(call, JOBS))
     for name, result in zip(JOBS, results, strict=True):
         assert_close(result, run(name))
+
+
+def test_eight_callers_load_the_kernels_at_once(run_python):
+    code = """
+from concurrent.futures import ThreadPoolExecutor
+import host_jobs as jobs
+names = ["stack", "groups", "long table", "broad table", "rolling", "metrics", "wide", "methods"]
+before = jobs.global_state()
+with ThreadPoolExecutor(8) as callers:
+    results = list(callers.map(jobs.run, names))
+for name, result in zip(names, results):
+    jobs.assert_close(result, jobs.run(name))
+print([name for name, value in jobs.global_state().items() if value != before.get(name, value)])
+"""
+    assert run_python("-W", "error", "-c", code) == "[]\n"
+
+
+@on_linux
+def test_fork_while_another_thread_imports_compiles_or_is_in_lapack(run_python):
+    code = f"""
+import os, signal, sys, threading, time
+import batchpca as bp, host_jobs as jobs
+from batchpca import threads
+
+def fork_during(work, has_begun):
+    thread = threading.Thread(target=work)
+    thread.start()
+    while thread.is_alive() and not has_begun():
+        time.sleep(0.001)
+    if not (child := os.fork()):
+        signal.alarm(100)
+        assert blas.items() <= jobs.blas_threads().items()
+        work()
+        os._exit(0)
+    thread.join()
+    print(os.waitpid(child, 0)[1])
+
+blas = jobs.blas_threads()
+fork_during(lambda: exec({LARGE_JOB!r}), lambda: "numba.core" in sys.modules)
+
+from numba.core import event
+
+class Lingering(event.Listener):
+    # The first thread to enter LLVM stays there, with the compiler locked.
+    on_start = lambda self, event: in_llvm or in_llvm.append(True) or time.sleep(0.3)
+    on_end = lambda self, event: None
+
+in_llvm = []
+event.register("numba:llvm_lock", Lingering())
+fork_during(lambda: jobs.run("stack"), lambda: in_llvm)
+
+os.environ["BATCHPCA_KERNELS"] = "never"
+fork_during(lambda: jobs.run("order 30"), lambda: threads.single_threaded_blas._before)
+fork_during(lambda: bp.pca(jobs.table(700, 600)), lambda: bp.progress._steps)
+"""
+    assert run_python("-c", code, BATCHPCA_NUM_THREADS="2") == "0\n" * 4
 
 
 @on_linux
@@ -180,6 +235,46 @@ def test_blas_is_restored_by_whichever_thread_leaves_last():
     assert blas_threads() == before
 
 
+def test_ctrl_c_while_numba_is_imported_or_compiles(run_python):
+    code = f"""
+import signal, sys, threading
+pressed, caught = [], threading.Event()
+
+def press():
+    pressed.append(True)
+    signal.raise_signal(signal.SIGINT)
+    assert caught.wait(60)
+
+def interrupted():
+    caught.clear()
+    try:
+        exec({LARGE_JOB!r})
+    except KeyboardInterrupt:
+        print("interrupted")
+    caught.set()
+
+def on_event(name, args):
+    if name == "import" and args[0] == "numba.core.types" and not pressed:
+        press()
+
+sys.addaudithook(on_event)
+interrupted()
+
+import batchpca.loading
+batchpca.loading.load("numba")
+from numba.core import event
+
+class Pressing(event.Listener):
+    on_start = lambda self, event: len(pressed) == 1 and press()
+    on_end = lambda self, event: None
+
+event.register("numba:llvm_lock", Pressing())
+interrupted()
+interrupted()
+"""
+    assert run_python("-c", code) == "interrupted\n" * 2
+
+
 @pytest.mark.parametrize("own_tiles", [0, 1], ids=["working", "waiting"])
 def test_ctrl_c_stops_the_helpers_without_waiting_for_them(own_tiles, state_is_kept):
     started, release, done = threading.Event(), threading.Event(), []
@@ -247,6 +342,37 @@ def test_ctrl_c_and_other_threads_work_beside_dask_s_progress(capsys):
 
 
 @on_linux
+def test_a_memory_cap(run_python):
+    code = """
+import os, resource, sys
+import numpy as np, batchpca as bp, host_jobs as jobs
+
+def outcome(room, call):
+    cap = bp.memory._held(b"VmSize:") + room * 10**6
+    resource.setrlimit(resource.RLIMIT_AS, (cap, resource.getrlimit(resource.RLIMIT_AS)[1]))
+    try:
+        return call()
+    except MemoryError as error:
+        print(error)
+
+bp.set_num_threads(8)
+tables = jobs.table(8000, 12, 5)
+outcome(20, lambda: bp.pca(tables))
+outcome(200, lambda: bp.pca(np.broadcast_to(tables[0], (10**6, 12, 5))))
+outcome(200, lambda: bp.spectrum(np.broadcast_to(np.arange(3000.0), (3000, 3000))))
+capped = {name: outcome(200, jobs.JOBS[name]) for name in ("stack", "groups", "truncated")}
+print("numba" in sys.modules)
+for name, result in capped.items():
+    jobs.assert_close(result, outcome(10**5, jobs.JOBS[name]))
+"""
+    reserve, result, solve, has_numba = run_python("-c", code).splitlines()
+    assert "within 64 MB of its memory limit" in reserve
+    assert result.startswith("The result needs")
+    assert solve.startswith("A full solve of order 3,000 needs 504 MB")
+    assert has_numba == "False"
+
+
+@on_linux
 def test_memory_in_use_counts_but_a_memory_map_does_not(tmp_path):
     before = memory.capacity()
     mapped = np.memmap(tmp_path / "mapped", "u1", "w+", shape=10**8)
@@ -274,6 +400,24 @@ def no_collector():
     gc.disable()
     yield
     gc.enable()
+
+
+@pytest.mark.parametrize(
+    "batch",
+    [
+        lambda X: X.reshape(4, 10, 3),
+        lambda X: bp.rolling(X, 20),
+        lambda X: bp.groups(X, np.arange(40) % 4),
+        lambda X: bp.bootstrap(X, 4),
+    ],
+)
+def test_the_input_is_let_go_without_the_collector(batch, cpu_engine, no_collector):
+    values = table(40, 3).copy()
+    reference = weakref.ref(values)
+    bp.pca(batch(table(40, 3)))  # Compiling makes cycles.
+    bp.pca(batch(values))
+    del values
+    assert reference() is None
 
 
 def test_a_failed_call_frees_its_memory_without_the_collector(no_collector):

@@ -11,8 +11,8 @@ from numpy.testing import assert_allclose, assert_array_equal
 
 import batchpca as bp
 import reference
-from batchpca import memory, progress
-from batchpca.backends import cpu, host_linalg
+from batchpca import loading, memory, progress
+from batchpca.backends import cpu, host_linalg, lapack
 from batchpca.backends.cuda import policy
 from batchpca.numerics import tile, truncated
 from reference import G
@@ -60,8 +60,8 @@ def small_blocks(monkeypatch):
 @pytest.mark.parametrize(("n", "p"), [(1003, 5), (405, 56), (405, 57), (700, 80)])
 def test_a_tall_table_in_blocks(monkeypatch, n, p, form, threads, compiles):
     monkeypatch.setattr(cpu, "_SECONDS_WORTH_THREADS", 0)
-    monkeypatch.setattr(cpu, "_LONG_TABLE", 0)
-    monkeypatch.setattr(cpu, "_SECONDS_WORTH_COMPILING", 0 if compiles else np.inf)
+    monkeypatch.setattr(lapack, "_LONG_TABLE", 0)
+    monkeypatch.setattr(loading, "may_use", lambda *_: compiles)
     bp.set_num_threads(threads)
     center = form != "uncentred"
     table = G(n, p) + np.arange(n)[:, None] / 99 + 1.7e9 * (form in ("C", "F"))

@@ -147,7 +147,7 @@ def test_a_list_of_tables(k, center):
 
 
 def test_a_padded_table_alone_in_its_tile(monkeypatch):
-    from batchpca.backends import threads
+    from batchpca import threads
 
     for_each_span = threads.for_each_span
     monkeypatch.setattr(

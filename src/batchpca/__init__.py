@@ -2,7 +2,6 @@
 
 from batchpca._version import __version__
 from batchpca.accumulator import Moments
-from batchpca.backends.threads import get_num_threads, set_num_threads
 from batchpca.batches.bootstrap import bootstrap
 from batchpca.batches.covariance import covariances
 from batchpca.batches.groups import groups
@@ -13,6 +12,7 @@ from batchpca.decomposition import pca, spectrum
 from batchpca.metrics import effective_rank, participation_ratio, quality_curve, quality_metrics
 from batchpca.results import PCAResult, QualityCurve, QualityMetrics
 from batchpca.status import InvalidInputError, Status
+from batchpca.threads import get_num_threads, set_num_threads
 
 __all__ = [
     "InvalidInputError",

@@ -189,6 +189,6 @@ def spread(values: Array, shape: tuple[int, ...]) -> Array:
         return values
     if values.size == 1 and type(values) is np.ndarray:
         repeated = np.ndarray(shape, values.dtype, values, 0, (0,) * len(shape))
-        repeated.setflags(False)
+        repeated.setflags(write=False)
         return repeated
     return namespace(values).broadcast_to(values, shape)

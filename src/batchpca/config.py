@@ -4,10 +4,10 @@ import platform
 
 import numpy as np
 
-from batchpca import availability
+from batchpca import availability, threads
 from batchpca._version import __version__
-from batchpca.backends import cpu, threads
 from batchpca.backends.dispatch import requested_backend
+from batchpca.loading import kernel_policy
 
 _KERNEL_POLICIES = {
     "auto": "for large jobs, and for small ones once loaded",
@@ -40,7 +40,7 @@ def show_config() -> None:
         "numba": numba.__version__,
         "backend": _BACKEND_POLICIES[requested_backend("auto")],
         "cpu threads": f"{count} ({reason}); LAPACK is threaded {lapack}",
-        "cpu kernels": f"{vector.NARROW} lanes, used {_KERNEL_POLICIES[cpu.kernel_policy()]}",
+        "cpu kernels": f"{vector.NARROW} lanes, used {_KERNEL_POLICIES[kernel_policy()]}",
         "kernel cache": compiler.cache_folder() or "none is writable; set NUMBA_CACHE_DIR",
         "cuda": _describe_cuda(),
     }

@@ -51,6 +51,11 @@ def natural_dtype(dtype: np.dtype[Any]) -> np.dtype[Any]:
     return FLOAT32 if dtype.kind == "f" and dtype.itemsize <= 4 else FLOAT64
 
 
+def kernels_read(dtype: np.dtype[Any]) -> bool:
+    """Whether the CPU kernels read `dtype` without a conversion."""
+    return dtype in (FLOAT64, FLOAT32) or (dtype.kind in "iu" and dtype.isnative)
+
+
 def choose_precision(input_dtype: np.dtype[Any], dtype: Any) -> Precision:
     stored = natural_dtype(input_dtype)
     if dtype is None:

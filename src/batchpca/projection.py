@@ -6,6 +6,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from batchpca import threads
 from batchpca.arrays import (
     Array,
     Stack,
@@ -18,7 +19,6 @@ from batchpca.arrays import (
     per_item,
     spread,
 )
-from batchpca.backends import threads
 from batchpca.backends.dispatch import backend_of
 from batchpca.backends.protocol import Engine, Job
 from batchpca.batches.base import Batch, Part

@@ -69,7 +69,7 @@ class _Result:
         if origin.device is None:
             for value in fields.values():
                 if type(value) is np.ndarray:
-                    value.setflags(False)  # A keyword would take twice as long.
+                    value.setflags(write=False)
             if origin.kind:
                 for name, value in fields.items():
                     is_number = name != "index" or holds_exactly(value, origin.kind)

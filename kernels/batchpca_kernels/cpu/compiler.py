@@ -2,6 +2,7 @@
 
 import functools
 import operator
+import threading
 from collections.abc import Callable
 from typing import Annotated, Any, TypeAlias, cast
 
@@ -105,3 +106,12 @@ class Scratch:
                 start += size + -size % line
             self._buffers[owner] = (sizes, tuple(buffers))
         return self._buffers[owner][1]
+
+
+class ThreadScratch(threading.local):
+    def __init__(self) -> None:
+        self.scratch = Scratch()
+
+
+KEPT = ThreadScratch()
+"""For small buffers, which last from call to call: fresh ones would cost more than the work."""

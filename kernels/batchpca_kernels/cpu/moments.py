@@ -1,6 +1,5 @@
 """Packed scatter matrices, laid out `[group][element][lane]`, from tables or from matrices."""
 
-import functools
 import math
 from typing import NamedTuple
 
@@ -205,23 +204,6 @@ def scatter(
         suspect,
         buffers,
     )
-
-
-def segment_scatter(segments: Array, center: bool) -> tuple[Array, Array]:
-    """Return the means of NARROW tables less their first rows, and the sum of their scatters."""
-    _, n, p = segments.shape
-    scratch, means = Scratch(), np.empty((NARROW, p))
-    (packed,) = scratch.take("packed", (NARROW * row_start(p),))
-    flags = np.zeros(NARROW, np.int8)
-    scatter(segments, None, np.full(1, float(n)), None, center, packed, means, flags, scratch, True)
-    return means, (packed.reshape(-1, NARROW) @ np.ones(NARROW)).take(_packed_places(p))
-
-
-@functools.lru_cache(maxsize=4)
-def _packed_places(p: int) -> Array:
-    places, (i, j) = np.empty((p, p), np.intp), np.tril_indices(p)
-    places[i, j] = places[j, i] = np.arange(len(i))
-    return places
 
 
 def pack(

@@ -1,56 +1,55 @@
 """The CPU back end: the choice between NumPy and the lane kernels."""
 
-import os
 from collections.abc import Callable, Hashable, Sequence
+from typing import cast
 
-from batchpca.arguments import check_choice
-from batchpca.backends import threads
-from batchpca.backends.lapack import BLAS_SPEED_UP, NumpyEngine, tiling
+import numpy as np
+
+from batchpca import loading, threads
+from batchpca.arrays import Array, namespace
+from batchpca.backends.lapack import BLAS_SPEED_UP, NumpyEngine, helping_kernel, tiling
 from batchpca.backends.protocol import Engine, Job
 from batchpca.origin import on_current_stream
-from batchpca.precision import FLOAT32
+from batchpca.precision import FLOAT64, kernels_read
 
 _SECONDS_WORTH_THREADS = 1e-3
-_SECONDS_WORTH_COMPILING = 0.02
 _FEWEST_LANE_ITEMS = 4
 # With all lanes in use, the kernels are about this over p times as fast as LAPACK.
 _ORDER_OF_A_TIE = 900
 _MOST_LANE_LEAD = 10
 _MOST_LANE_SCORES = 16
 _MOST_LANES = 32
-_LONG_TABLE = 2**18
-
-_loaded: set[Hashable] = set()
-"""The variants of job whose kernels this process has run."""
-
-
-def kernel_policy() -> str:
-    policy = os.environ.get("BATCHPCA_KERNELS") or "auto"
-    return check_choice(policy, "BATCHPCA_KERNELS", ("auto", "always", "never"))
+# A call of the array code costs about as much as this many entries in one lane.
+_FEW_ENTRIES = 2**13
+_SMALL_ORDER = 24
 
 
-def is_worth_compiling(seconds: float) -> bool:
-    """Whether work that takes NumPy this long should go to a kernel."""
-    policy = kernel_policy()
-    return policy == "always" or (policy == "auto" and seconds >= _SECONDS_WORTH_COMPILING)
-
-
-def _variant(job: Job) -> Hashable:
-    """Return what decides which compiled kernels a job needs."""
-    is_wide = job.kind == "tables" and job.order < job.n_features
-    dtypes = job.input_dtype == FLOAT32, job.precision
-    return (
-        job.kind,
-        type(job.part).__name__,
-        dtypes,
-        job.with_metrics,
-        is_wide,
-        is_wide and job.width > 0,
+def _lane_kernels(job: Job) -> frozenset[Hashable]:
+    """Return names for the compiled kernels that `LaneEngine` needs for a job."""
+    read, written = (
+        job.input_dtype if kernels_read(job.input_dtype) else FLOAT64,
+        job.precision.dtype,
     )
+    if not job.is_decomposition:
+        return frozenset([(job.kind, read, written)])
+    names: list[Hashable] = [("spectra", FLOAT64, written)] if job.with_metrics else []
+    if job.part.merges:
+        names += [helping_kernel(job), ("matrices", FLOAT64)]
+    elif job.kind == "tables" and job.order < job.n_features:
+        # Weighted rows come in float64.
+        names += [
+            ("gram", read, job.part.is_gathered),
+            ("lift" if job.width else "gram", read, job.part.is_gathered),
+        ]
+    else:
+        names.append(
+            (job.kind, read, job.part.is_listed) if job.kind == "tables" else (job.kind, read)
+        )
+    return frozenset(names)
 
 
 def _lane_scratch_bytes(job: Job) -> int:
-    """Return about the most memory that one thread's kernels and tile take."""
+    """Return about the most memory that one thread's kernels take."""
     order, p = job.order, job.n_features
     if job.kind == "spectra":
         scratch = 200 * order
@@ -60,9 +59,12 @@ def _lane_scratch_bytes(job: Job) -> int:
         scratch = order**2 * (260 + 1050 * (job.width > 0)) + 64 * 70 * order
         if order < p:
             scratch += 8 * p * (order + job.width + 4) * (8 + min(_MOST_LANES, job.part.n_items))
-    if job.copied_entries:
-        scratch += 3 * 8 * _MOST_LANES * job.copied_entries + 2**23
     return scratch + 2**21
+
+
+def _tile_copy_bytes(job: Job) -> int:
+    entries = job.copied_entries
+    return entries and 3 * 8 * min(_MOST_LANES, job.part.n_items) * entries + 2**23
 
 
 def _lanes_win(job: Job, workers: int, cores: int) -> bool:
@@ -70,6 +72,8 @@ def _lanes_win(job: Job, workers: int, cores: int) -> bool:
 
     They lose their lead as the matrices outgrow the cache, and as lanes stand empty.
     """
+    if job.part.n_items < _FEWEST_LANE_ITEMS and not job.part.merges:
+        return job.size <= _FEW_ENTRIES and (job.order <= _SMALL_ORDER or job.kind == "spectra")
     if job.is_decomposition:
         lead = _ORDER_OF_A_TIE / job.order * min(1.0, job.part.n_items / _MOST_LANES) * workers
         return lead > cores or lead > max(tiling(job, cores)[1], min(cores, 2))
@@ -92,38 +96,25 @@ def expected_seconds(job: Job) -> float:
 class CpuBackend:
     name = "cpu"
 
-    def __init__(self, jobs: Sequence[Job], from_host: bool) -> None:
+    def __init__(self, jobs: Sequence[Job], sample: Array) -> None:
         self._seconds = sum([job.seconds for job in jobs])
-        self._from_host = from_host
-        many = from_host and self._seconds > _SECONDS_WORTH_THREADS
+        self._sample, self._policy = sample, loading.kernel_policy()
+        many = self._seconds > _SECONDS_WORTH_THREADS and namespace(sample) is np
         self._cores = threads.get_num_threads() if many else 1
 
     def engine(self, job: Job) -> Engine:
-        if workers := self._lane_workers(job):
-            from batchpca.backends.lanes import LaneEngine
-
-            return LaneEngine(job, workers, lambda: _loaded.add(_variant(job)))
-        is_long = job.part.merges or job.part.is_sparse or job.size >= _LONG_TABLE
-        return NumpyEngine(job, self._cores, bool(is_long) and is_worth_compiling(self._seconds))
+        if self._policy != "never" and job.order and job.part.n_items and not job.part.is_sparse:
+            scratch = _lane_scratch_bytes(job)
+            workers = min(self._cores, threads.SCRATCH_BYTES // (scratch + _tile_copy_bytes(job)))
+            wins = workers and (self._policy == "always" or _lanes_win(job, workers, self._cores))
+            if wins and self._may_use(kernels := _lane_kernels(job)):
+                lanes = loading.load("batchpca.backends.lanes")
+                return cast(Engine, lanes.LaneEngine(job, workers, kernels, scratch))
+        helper = helping_kernel(job)
+        return NumpyEngine(job, self._cores, bool(helper) and self._may_use(frozenset([helper])))
 
     def carried(self, work: Callable[[], None]) -> Callable[[], None]:
-        return work if self._from_host else on_current_stream(work)
+        return work if namespace(self._sample) is np else on_current_stream(work)
 
-    def _lane_workers(self, job: Job) -> int:
-        """Return how many threads should run the lane kernels, or 0 for NumPy.
-
-        A small job gets the kernels only once they are loaded, so it never waits for numba.
-        """
-        policy = kernel_policy()
-        if (
-            job.part.n_items < (1 if policy == "always" else _FEWEST_LANE_ITEMS)
-            or policy == "never"
-            or not job.order
-            or job.part.is_sparse
-        ):
-            return 0
-        workers = min(self._cores, threads.SCRATCH_BYTES // _lane_scratch_bytes(job))
-        if policy == "always":
-            return workers
-        is_ready = self._seconds >= _SECONDS_WORTH_COMPILING or _variant(job) in _loaded
-        return workers if is_ready and _lanes_win(job, workers, self._cores) else 0
+    def _may_use(self, kernels: frozenset[Hashable]) -> bool:
+        return loading.may_use(kernels, self._seconds, self._sample, self._policy)

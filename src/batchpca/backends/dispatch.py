@@ -29,11 +29,11 @@ def choose_backend(backend: Any, sample: Array, jobs: Sequence[Job]) -> Backend:
     if name == "auto" and on_host:
         name = "cuda" if repays_transfer(jobs) else "cpu"
     # CuPy's current device and stream belong to the calling thread.
-    return CpuBackend(jobs, from_host=on_host) if name == "cpu" else CudaBackend(on_host)
+    return CpuBackend(jobs, sample) if name == "cpu" else CudaBackend(on_host)
 
 
 def backend_of(located: Array, sample: Array, jobs: Sequence[Job]) -> Backend:
     """Return the back end of `located`, for work on `sample` that is too light to choose for."""
     if namespace(located) is np:
-        return CpuBackend(jobs, from_host=True)
+        return CpuBackend(jobs, sample)
     return CudaBackend(namespace(sample) is np)

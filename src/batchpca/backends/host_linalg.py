@@ -2,23 +2,26 @@
 
 import ctypes
 import importlib.util
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Hashable, Sequence
 from typing import Any
 
 import numpy as np
 
+from batchpca import loading, threads
 from batchpca.arrays import Array
-from batchpca.backends import threads
-from batchpca.numerics.linalg import LinearAlgebra, Sum
-from batchpca.numerics.moments import Scatter, difference, merge_scatters, mirror
-from batchpca.numerics.tile import Tile, spans_of
-from batchpca.precision import FLOAT32, FLOAT64
+from batchpca.numerics.linalg import LinearAlgebra
+from batchpca.numerics.moments import Scatter, difference, has_hidden_digits, mirror
+from batchpca.numerics.sparse import SparseTable
+from batchpca.numerics.tile import Lazy, Tile, spans_of
+from batchpca.precision import kernels_read
+from batchpca.threads import Sum
 
 # Up to here each lane takes a segment of the rows, and then a feature. Beyond that, a matrix for
 # each thread is too large, and BLAS shares one.
 _MOST_SEGMENT_FEATURES = 56
 _MOST_LANE_FEATURES = 1536
 _LANE_BLOCK_ENTRIES = 2**20
+_FEWEST_LANE_ROWS = 8
 # A thread holds its sum, the next term and a temporary, and a block of rows.
 _COPIES, _BLOCK_BYTES = 3, 2**22
 # Below this, importing SciPy would cost more than it saves.
@@ -44,8 +47,6 @@ def _each_or_nan(function: Callable[[Array], Any], matrices: Array) -> Any:
 
 def _partial_eigh(matrix: Array, count: int) -> tuple[Array, Array] | None:
     """Call SciPy's dsyevx directly: its Python wrapper holds the GIL, which blocks Ctrl-C."""
-    from numba.extending import get_cython_function_address
-
     order, room = len(matrix), 128 * len(matrix)
     values, vectors = np.empty(order), np.empty((count, order))
     found, info, zero = np.zeros(1, np.intc), np.zeros(1, np.intc), np.zeros(1)
@@ -57,10 +58,19 @@ def _partial_eigh(matrix: Array, count: int) -> tuple[Array, Array] | None:
         *(found, values, vectors, n),
         *(np.empty(room), length, np.empty(5 * order, np.intc), np.empty(order, np.intc), info),
     ]
-    address = get_cython_function_address("scipy.linalg.cython_lapack", "dsyevx")
+    find = loading.load("numba.extending").get_cython_function_address
+    address = find("scipy.linalg.cython_lapack", "dsyevx")
     routine = ctypes.CFUNCTYPE(None, *[ctypes.c_void_p] * len(arguments))(address)
     routine(*(argument.ctypes.data for argument in arguments))
     return None if info[0] or found[0] != count else (values[:count][::-1], vectors[::-1])
+
+
+def moments_kernel(p: int, dtype: np.dtype[Any]) -> Hashable:
+    """Return a name for the kernel that sums one long table, or None if there is none."""
+    if p > _MOST_LANE_FEATURES or not kernels_read(dtype):
+        return None
+    # Segments are tables to the lanes.
+    return ("tables", dtype, False) if p <= _MOST_SEGMENT_FEATURES else ("panels", dtype)
 
 
 class Lapack(LinearAlgebra):
@@ -85,7 +95,7 @@ class Lapack(LinearAlgebra):
         order = len(matrix)
         if order < _SMALLEST_PARTIAL_ORDER or not importlib.util.find_spec("scipy"):
             return None
-        return _partial_eigh(matrix, count)
+        return _partial_eigh(matrix, count) if loading.has_room_to_compile() else None
 
     def fold(
         self,
@@ -102,55 +112,38 @@ class Lapack(LinearAlgebra):
         with threads.single_threaded_blas:
             return threads.fold(work, add, spans, workers)
 
-    def _uses_lanes(self, tile: Tile) -> bool:
-        data = tile.data
-        is_plain = isinstance(data, np.ndarray) and tile.weights is None and tile.factors is None
-        fits = data.shape[0] == 1 and data.shape[2] <= _MOST_LANE_FEATURES and not tile.is_padded
-        return self._compiles and is_plain and fits and data.dtype in (FLOAT32, FLOAT64)
+    def _uses_lanes(self, tile: Tile, reference: Array = None) -> bool:
+        is_plain = tile.factors is None and not tile.is_weighted and not tile.is_padded
+        is_exact = reference is None or not has_hidden_digits(reference)
+        return self._compiles and is_plain and is_exact and not isinstance(tile.data, SparseTable)
 
     def scatter_spans(self, tile: Tile) -> list[slice]:
-        if not self._uses_lanes(tile):
+        if not self._uses_lanes(tile) or isinstance(tile.data, Lazy):
             return tile.blocks()
         _, n, p = tile.data.shape
         count = self._cores * -(-n * p // (self._cores * max(_LANE_BLOCK_ENTRIES, 16 * p * p)))
         return spans_of(n, 8 * (-(-n // (8 * count)) | 1))
 
     def scatter(self, tile: Tile, reference: Array, span: slice) -> Scatter:
-        if not self._uses_lanes(tile):
+        count, _, p = tile.data.shape
+        if not self._uses_lanes(tile, reference) or span.stop - span.start < _FEWEST_LANE_ROWS:
             return super().scatter(tile, reference, span)
-        if tile.data.shape[2] <= _MOST_SEGMENT_FEATURES:
-            return self._by_segments(tile, reference, span)
-        from batchpca_kernels.cpu import panels
-
-        rows = tile.data[0, span]
-        mean, matrix = panels.scatter(rows, reference is not None)
+        name = "segments" if p <= _MOST_SEGMENT_FEATURES else "panels"
+        scatter = loading.load(f"batchpca_kernels.cpu.{name}").scatter
+        rows, means, matrices = tile.rows(span), np.empty((count, p)), np.empty((count, p, p))
+        for i, table in enumerate(rows):
+            means[i], matrices[i] = scatter(table, reference is not None)
+            if name == "panels":
+                mirror(matrices[i])
+        loading.note_loaded({moments_kernel(p, rows.dtype)})
         if reference is not None:
-            mean += difference(rows[0], reference[0, 0])
-        mirror(matrix)
-        return Scatter(np.full(1, float(len(rows))), mean[None], matrix[None])
-
-    def _by_segments(self, tile: Tile, reference: Array, span: slice) -> Scatter:
-        from batchpca_kernels.cpu.moments import segment_scatter
-        from batchpca_kernels.cpu.vector import NARROW
-
-        length, extra = divmod(span.stop - span.start, NARROW)
-        if not length:
-            return super().scatter(tile, reference, span)
-        segments = tile.data[0, span.start : span.stop - extra].reshape(NARROW, length, -1)
-        means, matrix = segment_scatter(segments, reference is not None)
-        if reference is not None:
-            means += difference(segments[:, 0], reference[0])
-        mean = means.mean(axis=0, keepdims=True)
-        matrix += length * ((means - mean).T @ (means - mean))
-        found = Scatter(np.full(1, float(NARROW * length)), mean, matrix[None])
-        rest = slice(span.stop - extra, span.stop)
-        return merge_scatters(found, super().scatter(tile, reference, rest)) if extra else found
+            means += difference(rows[:, 0], reference[:, 0])
+        return Scatter(np.full(1, float(rows.shape[1])), means, matrices)
 
     def add_sparse_products(self, rows: Any, total: Array) -> None:
         if not self._compiles:
             return super().add_sparse_products(rows, total)
-        from batchpca_kernels.cpu.sparse import add_products
-
+        add_products = loading.load("batchpca_kernels.cpu.sparse").add_products
         rows.sum_duplicates()
         columns = rows.tocsc()
         arrays = [array for m in (rows, columns) for array in (m.indptr, m.indices, m.data)]

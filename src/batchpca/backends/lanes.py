@@ -1,20 +1,19 @@
 """The engine that drives the CPU's lane kernels. Importing it imports numba."""
 
 import math
-import threading
-from collections.abc import Callable
+from collections.abc import Callable, Hashable, Set
 
 import numpy as np
 
+from batchpca import loading, threads
 from batchpca.arrays import Array
-from batchpca.backends import threads
 from batchpca.backends.lapack import HostEngine
 from batchpca.backends.protocol import Job
 from batchpca.numerics.eigen import unresolved
-from batchpca.numerics.moments import centred_block, without_hidden_digits
+from batchpca.numerics.moments import centred_block, has_hidden_digits, without_hidden_digits
 from batchpca.numerics.solving import Eigenpairs
 from batchpca.numerics.tile import Options, Selected, Tile
-from batchpca.precision import FLOAT32, FLOAT64
+from batchpca.precision import kernels_read
 from batchpca_kernels.cpu import (
     eigen,
     metrics,
@@ -24,7 +23,7 @@ from batchpca_kernels.cpu import (
     wide,
     wide_graded,
 )
-from batchpca_kernels.cpu.compiler import Scratch
+from batchpca_kernels.cpu.compiler import KEPT, ThreadScratch
 from batchpca_kernels.cpu.vector import NARROW, WIDE
 from batchpca_kernels.records import (
     UNCHECKED,
@@ -40,13 +39,20 @@ from batchpca_kernels.records import (
 
 _TILE_BYTES = 2**19
 _TILE_INPUT_BYTES = 2**22
+_MOST_KEPT_BYTES = 2**23
 # The kernels take about a tenth of `Job.seconds`, and a thread wakes in 0.1 ms.
 _SECONDS_PER_THREAD = 3e-3
 
 
 def readable(array: Array) -> Array:
     """Return `array` in a dtype that the kernels read."""
-    return array if array.dtype in (FLOAT32, FLOAT64) else array.astype(np.float64)
+    return array if kernels_read(array.dtype) else array.astype(np.float64)
+
+
+def _can_pick(tile: Tile) -> bool:
+    dtype = tile.data.dtype
+    is_short = dtype.kind == "f" or dtype.itemsize < 8
+    return kernels_read(dtype) and (is_short or not has_hidden_digits(tile.reference()))
 
 
 def _picks(data: Selected) -> moments.Picks:
@@ -56,17 +62,11 @@ def _picks(data: Selected) -> moments.Picks:
     return moments.Picks(n, data.rows(slice(0, n)).reshape(-1), np.arange(0, count * n, n))
 
 
-class _ThreadState(threading.local):
-    def __init__(self) -> None:
-        self.scratch = Scratch()
-
-
 class LaneEngine(HostEngine):
-    def __init__(self, job: Job, workers: int, on_loaded: Callable[[], None]) -> None:
-        self._on_loaded = on_loaded
-        self._job = job
+    def __init__(self, job: Job, workers: int, kernels: Set[Hashable], scratch_bytes: int) -> None:
+        self._job, self._kernels = job, kernels
         self._workers = max(1, min(workers, int(job.seconds / _SECONDS_PER_THREAD)))
-        self._thread = _ThreadState()
+        self._thread = KEPT if scratch_bytes <= _MOST_KEPT_BYTES else ThreadScratch()
 
     def for_each_tile(self, work: Callable[[slice], None]) -> None:
         job, count = self._job, self._job.part.n_items
@@ -79,7 +79,7 @@ class LaneEngine(HostEngine):
             max(WIDE, step - step % WIDE), NARROW * math.ceil(count / NARROW / self._workers)
         )
         threads.for_each_span(work, count, job.part.whole_granules(step), self._workers)
-        self._on_loaded()
+        loading.note_loaded(self._kernels)
 
     def scan(self, job: Scan, heads: Stretch, tails: Stretch, seeds: Partials) -> Partials:
         return running.scan(job, heads, tails, seeds, self._thread.scratch)
@@ -91,7 +91,7 @@ class LaneEngine(HostEngine):
             tile.data.shape,
         )
         picks = origin = None
-        if isinstance(tile.data, Selected) and tile.data.dtype in (FLOAT32, FLOAT64) and n >= p:
+        if isinstance(tile.data, Selected) and n >= p and _can_pick(tile):
             picks, data = _picks(tile.data), tile.data.table[None]
             weights = tile.row_weights(slice(0, n)) if tile.is_weighted else None
         else:

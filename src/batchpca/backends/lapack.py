@@ -1,22 +1,24 @@
 """The CPU engine that needs no compiler: NumPy, BLAS and LAPACK."""
 
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Hashable
 
 import numpy as np
 
+from batchpca import loading, threads
 from batchpca.arrays import Array, Namespace, move
-from batchpca.backends import threads
-from batchpca.backends.host_linalg import Lapack
+from batchpca.backends.host_linalg import Lapack, moments_kernel
 from batchpca.backends.protocol import Job
 from batchpca.numerics import reduction, running
 from batchpca.numerics.linalg import LinearAlgebra
 from batchpca.numerics.model import project
 from batchpca.numerics.solving import Eigenpairs, solve_ordinary
 from batchpca.numerics.tile import FEWEST_BLOCK_ROWS, Options, Tile
+from batchpca.precision import natural_dtype
 from batchpca_kernels.records import Bounds, Cut, Metrics, Model, Operation, Partials, Scan, Stretch
 
 _TILE_BYTES = 2**20
+_LONG_TABLE = 2**13
 # A tile's temporary arrays are up to this many times as large as its input in float64.
 _COPIES = 8
 _SECONDS_PER_THREAD = 1e-3
@@ -50,6 +52,18 @@ def tiling(job: Job, cores: int) -> tuple[int, int]:
     # With few workers, the cores do more as BLAS's own threads.
     is_worthwhile = workers > 1 and workers >= min(cores / 4, BLAS_SPEED_UP)
     return step, workers if is_worthwhile and threads.can_limit_blas() else 1
+
+
+def helping_kernel(job: Job) -> Hashable:
+    """Return a name for the kernel that can find a job's moments beside LAPACK, or None."""
+    part = job.part
+    if part.merges:
+        return "scan", natural_dtype(job.input_dtype)
+    if part.is_sparse:
+        return "sparse"
+    if job.kind != "tables" or job.size < _LONG_TABLE:
+        return None
+    return moments_kernel(job.n_features, job.input_dtype)
 
 
 class HostEngine:
@@ -87,10 +101,10 @@ class NumpyEngine(HostEngine):
     def scan(self, job: Scan, heads: Stretch, tails: Stretch, seeds: Partials) -> Partials:
         if not self._compiles:
             return running.scan(job, heads, tails, seeds)
-        from batchpca_kernels.cpu.compiler import Scratch
-        from batchpca_kernels.cpu.running import scan
-
-        return scan(job, heads, tails, seeds, Scratch())
+        kernels = loading.load("batchpca_kernels.cpu.running")
+        found: Partials = kernels.scan(job, heads, tails, seeds, kernels.Scratch())
+        loading.note_loaded({helping_kernel(self._job)})
+        return found
 
     def for_each_tile(self, work: Callable[[slice], None]) -> None:
         count, step, workers = self._job.part.n_items, self._step, self._workers

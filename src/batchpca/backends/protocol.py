@@ -11,7 +11,7 @@ from batchpca.batches.base import Part
 from batchpca.numerics.linalg import LinearAlgebra
 from batchpca.numerics.solving import Eigenpairs
 from batchpca.numerics.tile import Options, Tile
-from batchpca.precision import FLOAT32, FLOAT64, Precision
+from batchpca.precision import FLOAT32, FLOAT64, Precision, kernels_read
 from batchpca_kernels.records import Bounds, Cut, Metrics, Model, Operation, Partials, Scan, Stretch
 
 
@@ -58,17 +58,17 @@ class Job:
 
     @property
     def copied_entries(self) -> int:
-        """About how much is copied of each item before a kernel can read it."""
-        if self.converts_input or (
-            self.part.is_gathered and (self.kind == "rows" or self.order < self.n_features)
-        ):
+        """About how much is copied of each item before a CPU kernel can read it."""
+        part = self.part
+        is_gathered = part.is_gathered and (self.kind == "rows" or self.order < self.n_features)
+        if is_gathered or not part.is_view or not kernels_read(self.input_dtype):
             return self.size
         # Row numbers and weights.
-        return 2 * self.part.item_shape[0] * self.part.is_gathered
+        return 2 * part.item_shape[0] * part.is_gathered
 
     @property
     def converts_input(self) -> bool:
-        """Whether each tile is copied before a kernel can read it."""
+        """Whether each tile is copied before a CUDA kernel can read it."""
         return not self.part.is_view or self.input_dtype not in (FLOAT32, FLOAT64)
 
 

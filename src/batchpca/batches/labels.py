@@ -4,16 +4,15 @@ from typing import Any
 
 import numpy as np
 
-from batchpca import foreign
+from batchpca import foreign, loading, threads
 from batchpca.arrays import Array, move, namespace
-from batchpca.backends import threads
-from batchpca.backends.cpu import is_worth_compiling
 from batchpca.libraries import factorized
 
 # About what NumPy takes to sort a label.
 _SECONDS_PER_LABEL = 1e-7
 _MOST_CODES = 2**20
 _CHUNK = 2**15
+_FEWEST_COMPILED = 4096
 _PLAIN_LISTS = [{str}, {bool}, {float}, {np.str_}, {np.int64}, {np.float64}, {np.datetime64}]
 
 
@@ -49,10 +48,13 @@ def _missing(row: int, value: Any) -> ValueError:
 def sort_by_label(labels: Array) -> tuple[Array, Array, Array]:
     """Return the distinct labels in order, their numbers of rows, and the rows label by label."""
     xp = namespace(labels)
-    is_large = xp is np and is_worth_compiling(len(labels) * _SECONDS_PER_LABEL)
+    kernels = frozenset([("labels", labels.dtype)])
+    policy, seconds = loading.kernel_policy(), len(labels) * _SECONDS_PER_LABEL
+    is_large = xp is np and (len(labels) >= _FEWEST_COMPILED or policy == "always")
+    is_large = is_large and loading.may_use(kernels, seconds, None, policy)
     if labels.dtype.kind in "OT":
         distinct, codes = _encode_objects(labels)
-    elif is_large and (numbered := _as_codes(labels)):
+    elif xp is np and (numbered := _as_codes(labels)):
         distinct, codes = numbered
     elif is_large and labels.dtype.kind in "biufmMSU" and labels.dtype != np.longdouble:
         distinct, codes = _encode_bytes(labels)
@@ -65,11 +67,14 @@ def sort_by_label(labels: Array) -> tuple[Array, Array, Array]:
         raise TypeError(f"labels cannot be sorted ({error}); make them all of one type.") from None
     if is_large:
         lengths, order = _counting_sort(codes, ranking)
-        ranking, lengths = ranking[lengths > 0], lengths[lengths > 0]
+        loading.note_loaded(kernels)
     else:
-        codes = xp.argsort(ranking)[codes]
+        # NumPy sorts 16-bit integers by radix, which is several times faster.
+        codes = xp.argsort(ranking).astype(np.uint16 if len(ranking) < 2**16 else np.int64)[codes]
         lengths = move(xp.bincount(codes), np) if len(codes) else np.zeros(0, np.int64)
-        order = xp.argsort(codes, kind="stable")
+        order = xp.argsort(codes, kind="stable").astype(code_dtype(len(codes)))
+    if not lengths.all():
+        ranking, lengths = ranking[lengths > 0], lengths[lengths > 0]
     distinct = distinct[ranking]
     if distinct.dtype == object and set(map(type, distinct)) == {int}:
         distinct = np.array(distinct.tolist(), object if _is_huge(distinct) else np.int64)
@@ -78,20 +83,21 @@ def sort_by_label(labels: Array) -> tuple[Array, Array, Array]:
 
 def _counting_sort(codes: Array, ranking: Array) -> tuple[Array, Array]:
     """Return the number of rows with each code of `ranking`, and then those rows in order."""
-    from batchpca_kernels.cpu.labels import count_codes, place_rows
-
-    n, dtype = len(codes), _code_dtype(len(codes))
+    kernels = loading.load("batchpca_kernels.cpu.labels")
+    n, dtype = len(codes), code_dtype(len(codes))
     workers = max(1, min(threads.get_num_threads(), n // max(8 * len(ranking), _CHUNK)))
     step = max(1, -(-n // workers))
     counts, order = np.zeros((workers, len(ranking)), dtype), np.empty(n, dtype)
     threads.for_each_span(
-        lambda span: count_codes(codes[span], counts[span.start // step]), n, step, workers
+        lambda span: kernels.count_codes(codes[span], counts[span.start // step]), n, step, workers
     )
     lengths = counts.sum(axis=0, dtype=np.int64)[ranking]
     cursors = counts.cumsum(axis=0, dtype=dtype) - counts
     cursors[:, ranking] += (lengths.cumsum() - lengths).astype(dtype)
     threads.for_each_span(
-        lambda span: place_rows(codes[span], span.start, cursors[span.start // step], order),
+        lambda span: kernels.place_rows(
+            codes[span], span.start, cursors[span.start // step], order
+        ),
         n,
         step,
         workers,
@@ -123,7 +129,7 @@ def _refuse_missing(distinct: Array, codes: Array) -> None:
         raise _missing(row, distinct[int(codes[row])])
 
 
-def _code_dtype(n: int) -> Any:
+def code_dtype(n: int) -> Any:
     return np.int32 if n < 2**31 else np.int64
 
 
@@ -143,7 +149,7 @@ def _as_codes(labels: Array) -> tuple[Array, Array] | None:
 def _encode_objects(labels: Array) -> tuple[Array, Array]:
     """Return the distinct labels in any order, and each row's place among them."""
     places: dict[Any, int] = {}
-    codes = np.empty(len(labels), _code_dtype(len(labels)))
+    codes = np.empty(len(labels), code_dtype(len(labels)))
     for start in range(0, len(labels), _CHUNK):
         chunk = labels[start : start + _CHUNK].tolist()
         try:
@@ -157,11 +163,9 @@ def _encode_objects(labels: Array) -> tuple[Array, Array]:
 
 def _encode_bytes(labels: Array) -> tuple[Array, Array]:
     """The same for labels of one size, which are equal when their bytes are."""
-    from batchpca_kernels.cpu.labels import Encoder
-
     size = labels.dtype.itemsize
-    codes = np.empty(len(labels), _code_dtype(len(labels)))
-    encoder = Encoder(-(-size // 8))
+    codes = np.empty(len(labels), code_dtype(len(labels)))
+    encoder = loading.load("batchpca_kernels.cpu.labels").Encoder(-(-size // 8))
     for start in range(0, len(labels), _CHUNK):
         chunk = labels[start : start + _CHUNK]
         # Adding zero turns -0.0 into 0.0.

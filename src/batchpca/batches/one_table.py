@@ -121,18 +121,19 @@ class SelectedPart(Part):
         self._batch, self.shared_bytes = batch, batch.table.nbytes
         self._tables = tables
         """The table and its weights where they are needed, which all parts share."""
-        super().__init__(count, (length, batch.n_features), self._gather, True, places)
+
+        # A bound method would make a cycle, which keeps the table until the collector runs.
+        def gather(which: Which) -> Array:
+            items = which if places is None else places[which]
+            rows = batch.rows_at(items, slice(0, length), namespace(batch.table))
+            return rows_from(batch.table, rows)
+
+        super().__init__(count, (length, batch.n_features), gather, True, places)
 
     @property
     def input_entries(self) -> float:
         return (
             int(self._batch.table.size) / max(1, math.prod(self._batch.shape)) + self.item_shape[0]
-        )
-
-    def _gather(self, which: Which) -> Array:
-        batch, positions = self._batch, slice(0, self.item_shape[0])
-        return rows_from(
-            batch.table, batch.rows_at(self.items(which), positions, namespace(batch.table))
         )
 
     def prepare(self, engine: "Engine") -> None:

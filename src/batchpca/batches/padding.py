@@ -19,6 +19,7 @@ _DOUBLING_WIDTH = 16
 MOST_COPIED_ENTRIES = 2**16
 # A smaller one is copied more quickly with others than by itself.
 _MOST_GATHERED_ROWS = 128
+_FEW_ITEMS, _LONG_ITEM = 4, 2**15
 
 
 def similar_lengths(lengths: Array, width: int, longest_shared: int) -> list[Array]:
@@ -34,7 +35,8 @@ def similar_lengths(lengths: Array, width: int, longest_shared: int) -> list[Arr
     longest = 0
     for places in reversed(np.split(order, np.flatnonzero(np.diff(classes[order])) + 1)):
         own = int(lengths[places].max())
-        if own > longest_shared:
+        # A few long items leave lanes empty, where one alone fills them with its segments.
+        if own > longest_shared or (len(places) < _FEW_ITEMS and own * width > _LONG_ITEM):
             parts.extend(places[:, None])
         elif longest and (longest - own) * len(places) <= spare_rows:
             parts[-1] = np.sort(np.concatenate([parts[-1], places]))

@@ -5,8 +5,8 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
+from batchpca import threads
 from batchpca.arrays import Array, Namespace, move, namespace, put
-from batchpca.backends import threads
 from batchpca.batches.base import Part
 from batchpca.batches.one_table import OneTable
 from batchpca.numerics import partials, running

@@ -17,6 +17,7 @@ from batchpca.arrays import (
     namespace,
 )
 from batchpca.batches.base import Batch
+from batchpca.batches.labels import code_dtype
 from batchpca.batches.one_table import Listed, OneTable
 from batchpca.libraries import is_pandas
 
@@ -79,6 +80,7 @@ class ListedSubsets(Listed):
             if not _is_in_range(order, len(self.table)):
                 for i, array in enumerate(arrays):
                     _check_range(array, f"indices[{i}]", len(self.table))
+        order = order.astype(code_dtype(len(self.table)), copy=False)
         self._list(order, np.fromiter(map(len, arrays), np.int64, len(arrays)))
 
     def __repr__(self) -> str:

@@ -8,11 +8,11 @@ import dask.array as da
 import numpy as np
 
 from batchpca.arrays import Array, namespace, put
-from batchpca.backends.threads import as_one_task
 from batchpca.distributed.graphs import axis_names, meta_like, over_blocks, whole
 from batchpca.origin import origin_of
 from batchpca.precision import natural_dtype
 from batchpca.results import PCAResult
+from batchpca.threads import as_one_task
 
 _ARRAYS = (
     *("explained_variance", "explained_variance_ratio", "cumulative_ratio", "noise_variance"),

@@ -6,10 +6,10 @@ import dask
 import numpy as np
 
 from batchpca.arrays import Array
-from batchpca.backends.threads import as_one_task
 from batchpca.distributed.graphs import axis_names, meta_like, over_blocks, whole
 from batchpca.origin import Origin
 from batchpca.projection import Projection
+from batchpca.threads import as_one_task
 
 
 def _project_chunk(projection: Projection, rows: Array) -> Array:

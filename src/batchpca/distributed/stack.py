@@ -10,10 +10,10 @@ import numpy as np
 from batchpca import decomposition
 from batchpca.arguments import is_integer, seed_from
 from batchpca.arrays import Array
-from batchpca.backends.threads import as_one_task
 from batchpca.distributed.graphs import axis_names, beside, meta_like, over_blocks, shown, whole
 from batchpca.distributed.result import DistributedPCA
 from batchpca.status import InvalidInputError
+from batchpca.threads import as_one_task
 
 
 def _solve_chunk(

@@ -12,10 +12,10 @@ import numpy as np
 from batchpca import memory
 from batchpca.accumulator import Moments, check_room
 from batchpca.arrays import Array
-from batchpca.backends.threads import as_one_task
 from batchpca.batches.summarised import not_finite
 from batchpca.distributed.graphs import beside, shown, whole
 from batchpca.status import InvalidInputError
+from batchpca.threads import as_one_task
 
 _FAN_IN = 8
 # Progress is counted at the first level of the tree that has no more tasks than this.

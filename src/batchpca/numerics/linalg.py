@@ -1,18 +1,16 @@
 """What the array code needs of a back end."""
 
-import functools
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Sequence
-from typing import Any, TypeVar
+from typing import Any
 
 import numpy as np
 
-from batchpca import progress
+from batchpca import threads
 from batchpca.arrays import Array
 from batchpca.numerics.moments import Scatter, block_scatter
 from batchpca.numerics.tile import Tile
-
-Sum = TypeVar("Sum")
+from batchpca.threads import Sum
 
 
 class LinearAlgebra(ABC):
@@ -46,10 +44,7 @@ class LinearAlgebra(ABC):
         size: int,
     ) -> Sum:
         """Add up, in order, what `work` gives for each span. Each of those takes `size` bytes."""
-        if len(spans) == 1:
-            return work(spans[0])
-        with progress.loop(len(spans)) as advance:
-            return functools.reduce(add, (reported(work(span), advance) for span in spans))
+        return work(spans[0]) if len(spans) == 1 else threads.fold(work, add, spans, 1)
 
     def scatter_spans(self, tile: Tile) -> list[slice]:
         return tile.blocks()
@@ -61,8 +56,3 @@ class LinearAlgebra(ABC):
     def add_sparse_products(self, rows: Any, total: Array) -> None:
         """Add the products of the columns of a CSR matrix to `total`, or to its lower triangle."""
         total += (rows.T @ rows).toarray()
-
-
-def reported(result: Sum, advance: Callable[[int], None]) -> Sum:
-    advance(1)
-    return result

@@ -13,7 +13,7 @@ from typing import NamedTuple
 import numpy as np
 
 from batchpca.arrays import Array, move, namespace
-from batchpca.backends.threads import as_one_task
+from batchpca.threads import as_one_task
 
 _BISECTIONS = 60
 _CENTILE = 95

@@ -5,8 +5,8 @@ from typing import Any
 
 import numpy as np
 
+from batchpca import threads
 from batchpca.arrays import Array, Namespace, move
-from batchpca.backends import threads
 from batchpca.backends.cuda import policy
 from batchpca.backends.cuda.cusolver import CuSolver
 from batchpca.backends.cuda.streaming import Pipeline, Store

@@ -5,8 +5,8 @@ import importlib
 from collections.abc import Callable
 from typing import Any, TypeAlias
 
+from batchpca import threads
 from batchpca.arrays import Array, Namespace
-from batchpca.backends import threads
 
 Store: TypeAlias = Callable[[dict[str, Array]], None]
 

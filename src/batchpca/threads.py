@@ -9,13 +9,14 @@ import threading
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from itertools import chain, pairwise
-from typing import Any
+from typing import Any, TypeVar
 
 import numpy as np
 
 from batchpca import memory, progress
 from batchpca.arguments import check_count
-from batchpca.numerics.linalg import Sum, reported
+
+Sum = TypeVar("Sum")
 
 SCRATCH_BYTES = 192 * 2**20
 """What all threads together may hold, beyond the input and the result."""
@@ -88,9 +89,17 @@ def fold(
     sums: list[Any] = [None] * workers
     with progress.loop(len(spans)) as advance:
 
+        def term(span: slice) -> Sum:
+            result = work(span)
+            advance(1)
+            return result
+
+        if workers == 1:
+            return functools.reduce(add, map(term, spans))
+
         def add_up(own: slice) -> None:
             stretch = spans[len(spans) * own.start // workers : len(spans) * own.stop // workers]
-            sums[own.start] = functools.reduce(add, (reported(work(s), advance) for s in stretch))
+            sums[own.start] = functools.reduce(add, map(term, stretch))
 
         _spread(add_up, range(workers), workers, workers)
     return functools.reduce(add, sums)  # type: ignore[no-any-return]
