@@ -275,3 +275,30 @@ def test_no_noise_is_left_beyond_the_features_of_a_short_spectrum():
     spectra = [np.arange(9.0, 0, -1), np.arange(10.0, 0, -1)]
     curve = bp.quality_curve(spectra, n_features=[10, 10], total_variance=[45.5, 55])
     assert_allclose(curve.noise_variance[0, 8:], [0.5, 0])
+
+
+def test_correlations_of_subnormal_covariances():
+    matrices = np.array([[[3, 1], [1, 3]], [[1, 1], [1, 1]]]) * 5e-324
+    found = bp.spectrum(bp.covariances(matrices), standardize=True)
+    assert_allclose(found, [[4 / 3, 2 / 3], [2, 0]], 0, 1e-14)
+
+
+def test_small_eigenvalues_of_an_indefinite_matrix_in_mixed_units():
+    correlations = [
+        [1, 0.9, -0.9, 0.1],
+        [0.9, 1, 0.9, 0.2],
+        [-0.9, 0.9, 1, 0.3],
+        [0.1, 0.2, 0.3, 1],
+    ]
+    units = np.array([1e-9, 1e-5, 1e-8, 1])
+    matrices = np.stack([correlations * np.outer(units, units)] * 2)
+    matrices[1] = matrices[1, ::-1, ::-1]
+    result = bp.pca(bp.covariances(matrices))
+    assert_allclose(result.eigenvalues[0], result.eigenvalues[1], 1e-8)
+    assert_array_equal(result.transform(units[None], whiten=True)[:, 0, 3], 0)
+
+
+def test_tiny_singular_float32_covariances_in_mixed_units_whiten_to_zero():
+    rows = G(10, 30, 3) @ G(10, 3, 6, seed=1) * np.logspace(0, 3, 6) * 2.0**-62
+    result = bp.pca(bp.covariances((rows.swapaxes(1, 2) @ rows).astype("f4")))
+    assert_array_equal(result.transform(G(4, 6), whiten=True)[:, :, 3:], 0)

@@ -12,6 +12,7 @@ from batchpca.numerics.sparse import tables_of
 from batchpca.numerics.tables import Tables, scales_of
 from batchpca.numerics.tile import Options, Tile
 from batchpca.precision import FLOAT32, FLOAT64, natural_dtype
+from batchpca_kernels.common.resolution import resolved_share
 from batchpca_kernels.limits import GRADED_SPREAD, RESOLVED_SHARE, SAFE_SMALLEST
 
 # A factor F stands for a covariance C when F'F - C is below this share of C's largest eigenvalue.
@@ -42,7 +43,7 @@ def is_deep(values: Array, ranks: Array) -> Array:
     """Whether a plain solve may have lost the small eigenvalues, if an item `is_graded`."""
     xp = namespace(values)
     last = xp.clip(ranks, 1, values.shape[1]).astype(np.int64) - 1
-    return values[xp.arange(len(values)), last] < RESOLVED_SHARE * values[:, 0]
+    return values[xp.arange(len(values)), last] < resolved_share(last + 1) * values[:, 0]
 
 
 def is_graded(variances: Array) -> Array:
@@ -87,8 +88,11 @@ def solve(
         matrices = tables.grams() if is_wide else tables.covariances()
         mean, variances = tables.mean, tables.variances
     else:
-        matrices = xp.multiply(tile.data, 0.5, dtype=np.float64)
-        matrices = (matrices + matrices.swapaxes(1, 2)) / tile.divisors[:, None, None]
+        # The sum of the two triangles could overflow, and their halves lose a subnormal digit.
+        matrices = xp.subtract(tile.data, tile.data.swapaxes(1, 2), dtype=np.float64)
+        matrices *= -0.5
+        matrices += tile.data
+        matrices /= tile.divisors[:, None, None]
         mean, variances = None, matrices.diagonal(0, 1, 2)
     if options.standardize and not is_wide:
         matrices = _correlations(matrices, variances)
@@ -108,7 +112,8 @@ def solve(
     ):
         found = None
     values, vectors = found or linalg.eigh(matrices, width)
-    is_deep_anywhere = refine and xp.count_nonzero(values[:, -1] < RESOLVED_SHARE * values[:, 0])
+    share = resolved_share(order)
+    is_deep_anywhere = refine and xp.count_nonzero(values[:, -1] < share * values[:, 0])
     is_refined = False
     if (
         is_deep_anywhere
@@ -122,7 +127,9 @@ def solve(
         if tables and is_wide:
             better, refined = _refine_grams(tables, matrices[items], items, linalg)
         else:
-            items, better, refined = _refine(tile, matrices, variances, values, items, linalg)
+            better, refined = _refine(
+                tile, matrices[items], variances[items], values[items], linalg
+            )
         values[items] = better
         if width:
             vectors[items] = refined[:, :width]
@@ -144,26 +151,32 @@ def solve(
 
 
 def _refine(
-    tile: Tile,
-    matrices: Array,
-    variances: Array,
-    values: Array,
-    items: Array,
-    linalg: LinearAlgebra,
-) -> tuple[Array, Array, Array]:
-    """Return those of some graded items that a factor solves better, and their eigenpairs."""
-    xp, factors = tile.xp, _factorise(matrices[items], variances[items], linalg)
-    if tile.counts is None:
-        # An indefinite matrix has no factor, and keeps its plain solution.
-        exact = _reproduce(factors, matrices[items], values[items, 0], tile.data.dtype)
-        items, factors = items[exact], factors[exact]
-    better, vectors = _solve_factors(factors, variances[items], linalg)
-    if tile.counts is None and natural_dtype(tile.data.dtype) == FLOAT32:
+    tile: Tile, matrices: Array, variances: Array, plain: Array, linalg: LinearAlgebra
+) -> tuple[Array, Array]:
+    """Return accurate eigenpairs of graded matrices, whose `plain` eigenvalues are known."""
+    xp, factors = tile.xp, _factorise(matrices, variances, linalg)
+    values, vectors = _solve_factors(factors, variances, linalg)
+    if tile.counts is not None:
+        return values, vectors
+    has_factor = _reproduce(factors, matrices, plain[:, 0], tile.data.dtype)
+    if natural_dtype(tile.data.dtype) == FLOAT32:
         # The factor leaves out what rounding made indefinite, which may move the rest.
-        plain = xp.maximum(values[items], 0)
-        close = (abs(better - plain) <= 1e-4 * plain + 1e-14 * plain[:, :1]).all(axis=1)
-        items, better, vectors = items[close], better[close], vectors[close]
-    return items, better, vectors
+        plain = xp.maximum(plain, 0)
+        has_factor &= (abs(values - plain) <= 1e-4 * plain + 1e-14 * plain[:, :1]).all(axis=1)
+    if len(items := xp.flatnonzero(~has_factor)):
+        values[items], vectors[items] = _solve_ordered(matrices[items], variances[items], linalg)
+    return values, vectors
+
+
+def _solve_ordered(matrices: Array, variances: Array, linalg: LinearAlgebra) -> tuple[Array, Array]:
+    """Solve indefinite matrices, largest variable first, which usually keeps small eigenvalues."""
+    xp = namespace(matrices)
+    order = xp.argsort(-variances, axis=1)
+    items = xp.arange(len(order))[:, None, None]
+    values, vectors = linalg.eigh(
+        matrices[items, order[:, :, None], order[:, None]], order.shape[1]
+    )
+    return values, xp.take_along_axis(vectors, xp.argsort(order, axis=1)[:, None], axis=2)
 
 
 def _refine_grams(
@@ -208,12 +221,18 @@ def _reproduce(factors: Array, matrices: Array, largest: Array, stored: np.dtype
     return (error * error).sum(axis=(1, 2)) <= _FACTOR_TOLERANCE[natural_dtype(stored)] ** 2
 
 
+def _svd(factors: Array, linalg: LinearAlgebra) -> tuple[Array, Array]:
+    values, vectors = linalg.svd(factors)
+    # Divide and conquer can leave the vectors of a graded matrix 1e-9 from orthogonal.
+    return values, linalg.orthonormalise(vectors)
+
+
 def _solve_factors(factors: Array, variances: Array, linalg: LinearAlgebra) -> tuple[Array, Array]:
     """Return the eigenpairs of F'F, each eigenvalue accurate for its own size."""
     xp = namespace(factors)
     order = xp.argsort(-variances, axis=1)[:, None, :]
     factors = xp.take_along_axis(factors, order, axis=2)
-    singular_values, vectors = linalg.svd(factors)
+    singular_values, vectors = _svd(factors, linalg)
     # Each is only good to EPSILON times the largest, so solve again within the small ones' span.
     large = (singular_values >= _SMALL_SINGULAR_VALUE * singular_values[:, :1]).sum(axis=1)
     for count in xp.unique(large).tolist():
@@ -223,7 +242,7 @@ def _solve_factors(factors: Array, variances: Array, linalg: LinearAlgebra) -> t
             left = images[:, :, :count] / singular_values[items][:, None, :count]
             small = images[:, :, count:]
             small -= left @ (left.swapaxes(1, 2) @ small)
-            singular_values[items, count:], turn = linalg.svd(small)
+            singular_values[items, count:], turn = _svd(small, linalg)
             vectors[items, count:] = turn @ vectors[items, count:]
     values = singular_values**2
     descending = xp.argsort(-values, axis=1)

@@ -168,7 +168,9 @@ def _rescale(tile: Tile, options: Options) -> tuple[Tile, Array]:
     """Bring the numbers near 1, exactly; return the tile and each column's unit."""
     xp = tile.xp
     count, _, p = tile.data.shape
-    if tile.data.dtype.kind != "f" or (tile.counts is None and options.standardize):
+    # float32 matrices keep their dtype, which says how far rounding may have made them indefinite.
+    is_safe = tile.counts is None and (options.standardize or tile.data.dtype.itemsize <= 4)
+    if tile.data.dtype.kind != "f" or is_safe:
         return tile, xp.ones((count, p))
     if tile.counts is None:
         units = power_of_two(xp.sqrt(abs(tile.data.astype(np.float64)).max(axis=(1, 2))))[
