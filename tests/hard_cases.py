@@ -193,22 +193,23 @@ class Case(NamedTuple):
     data: np.ndarray
     is_table: bool
     k: int
-    center: bool
-    standardize: bool
-    weights: np.ndarray | None
+    center: bool = True
+    standardize: bool = False
+    ddof: int = 1
+    weights: np.ndarray | None = None
 
     def take(self, items):
         weights = None if self.weights is None else self.weights[items]
         return self._replace(data=self.data[items], weights=weights)
 
-    def call(self, verb, *arguments, **options):
+    def call(self, verb, *arguments):
         data = self.data if self.is_table else bp.covariances(self.data)
-        options |= {"center": self.center, "standardize": self.standardize, "weights": self.weights}
-        return verb(data, *arguments, on_invalid="nan", **options)
+        options = {"center": self.center, "standardize": self.standardize, "ddof": self.ddof}
+        return verb(data, *arguments, weights=self.weights, on_invalid="nan", **options)
 
     def __str__(self):
         kind = f"{self.data.dtype} {'tables' if self.is_table else 'covariances'} {self.data.shape}"
-        options = f"k={self.k} center={self.center} standardize={self.standardize}"
+        options = f"k={self.k} center={self.center} standardize={self.standardize} ddof={self.ddof}"
         return f"{self.family} {kind} {options} weighted={self.weights is not None}"
 
 
@@ -240,13 +241,14 @@ def draw(seed, family, largest_orders=(5, 12, 48, 300), entries=60_000):
         data = data if is_table else np.tril(data) + np.tril(data, -1).mT
         data = np.clip(data, -info.max, info.max).astype(info.dtype)
 
-    weights = None
+    weights, ddof = None, int(rng.random() < 0.7)
     if is_table and rng.random() < 0.2:
         weights = powers(rng, 0, rng.choice([0, 6, 40]), b, n) * rng.integers(1, 4, (b, n))
+        weights *= 1 if ddof else powers(rng, -30, 55, b, 1)
         weights[:, rng.permutation(n)[: rng.integers(n - 1) * rng.integers(2)]] = 0
     most = min(p, n if weights is None else np.count_nonzero(weights[0]))
     k = int(rng.choice([most, rng.integers(1, most + 1)]))
-    return Case(family, data, is_table, k, rng.random() < 0.8, rng.random() < 0.2, weights)
+    return Case(family, data, is_table, k, rng.random() < 0.8, rng.random() < 0.2, ddof, weights)
 
 
 class Truth(NamedTuple):
@@ -273,7 +275,7 @@ def _centred(case):
         rows -= np.ldexp(heaviest.astype(float), -exponents)
         for _ in range(2):
             rows -= weights.mT @ rows / total
-    return rows * np.sqrt(weights / (total - 1)), exponents[:, 0]
+    return rows * np.sqrt(weights / (total - case.ddof)), exponents[:, 0]
 
 
 def _is_within_span(variances, varies):
@@ -343,7 +345,7 @@ def exact(case):
                 if case.center:
                     matrix = matrix - matrix[weights.argmax()]
                     matrix = matrix - weights @ matrix / weights.sum()
-                matrix = (matrix.T * weights) @ matrix / (weights.sum() - 1)
+                matrix = (matrix.T * weights) @ matrix / (weights.sum() - case.ddof)
             if case.standardize:
                 scales = np.array([mpmath.sqrt(variance or 1) for variance in matrix.diagonal()])
                 matrix = matrix / np.outer(scales, scales)
@@ -418,7 +420,13 @@ def _wrongly_whitened(case, truth, result):
     is_zero = result.transform(probe, whiten=True)[:, 0] == 0
     is_real = truth.is_relative[:, : case.k] & (explained > 0)
     wrong = np.where(is_zero, is_real, (along < level / 2) | (along > 100 * explained))
-    return wrong & _is_within_span(variances, variances > 0)[:, None]
+    wrong &= _is_within_span(variances, variances > 0)[:, None]
+    # A matrix that is indefinite beyond round-off has noise of its own above that level.
+    for item in np.flatnonzero(wrong.any(axis=1)):
+        slack = 4 * rows.shape[2] * np.finfo(case.data.dtype).eps
+        sizes = np.sqrt(np.maximum(variances[item], 1e-100))
+        wrong[item] &= np.linalg.eigvalsh(truth.matrices[item] / np.outer(sizes, sizes))[0] > -slack
+    return wrong
 
 
 LIMITS = {

@@ -298,7 +298,17 @@ def test_small_eigenvalues_of_an_indefinite_matrix_in_mixed_units():
     assert_array_equal(result.transform(units[None], whiten=True)[:, 0, 3], 0)
 
 
-def test_tiny_singular_float32_covariances_in_mixed_units_whiten_to_zero():
-    rows = G(10, 30, 3) @ G(10, 3, 6, seed=1) * np.logspace(0, 3, 6) * 2.0**-62
+def test_large_singular_float32_covariances_in_mixed_units_whiten_to_zero():
+    rows = G(2, 40, 3) @ G(2, 3, 130, seed=1) * np.logspace(0, 9, 130)
     result = bp.pca(bp.covariances((rows.swapaxes(1, 2) @ rows).astype("f4")))
-    assert_array_equal(result.transform(G(4, 6), whiten=True)[:, :, 3:], 0)
+    assert_array_equal(result.transform(G(4, 130), whiten=True)[:, :, 3:], 0)
+
+
+@pytest.mark.parametrize("n", [9, 3])
+@pytest.mark.parametrize(("weight", "unit"), [(1e40, 1e-159), (1e-30, 1e154)])
+def test_extreme_weights_on_a_standardized_column_of_extreme_scale(n, weight, unit):
+    table, options = G(n, 4) * 3, {"standardize": True, "ddof": 0}
+    plain = bp.pca(table, 2, **options)
+    result = bp.pca(table * [1, unit, 1, 1], 2, weights=np.full(n, weight), **options)
+    assert_allclose(result.explained_variance, plain.explained_variance, 1e-12)
+    assert_allclose(result.scale / [1, unit, 1, 1], plain.scale, 1e-12)

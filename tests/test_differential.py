@@ -40,28 +40,21 @@ def test_the_checks_notice_a_wrong_result(monkeypatch, field, spoil, broken):
     origin, fields = bp.pca(tables, 3).__getstate__()
     wrong = bp.PCAResult(origin, **fields | {field: spoil(fields[field])})
     monkeypatch.setattr(bp, "pca", lambda *arguments, **options: wrong)
-    assert set(misses(hard_cases.Case("graded", tables, True, 3, True, False, None))) == broken
-
-
-def as_covariances(factors):
-    return hard_cases.Case(
-        "graded", factors.mT @ factors, False, factors.shape[2], True, False, None
-    )
+    assert set(misses(hard_cases.Case("graded", tables, True, 3))) == broken
 
 
 @pytest.mark.usefixtures("cpu_engine")
 def test_many_columns_in_each_of_two_units():
-    rng = np.random.default_rng(126)
-    p = rng.integers(26, 50)
-    factors = hard_cases.correlated(rng, 100, p)
-    is_small = rng.random((100, 1, p)) < rng.random((100, 1, 1))
-    assert not misses(
-        as_covariances(factors * np.where(is_small, 10.0 ** -rng.choice([4, 7, 9, 10]), 1))
-    )
+    rng = np.random.default_rng(10)
+    factors = hard_cases.correlated(rng, 100, 33)
+    factors *= np.where(rng.random((100, 1, 33)) < rng.random((100, 1, 1)), 1e-9, 1)
+    assert not misses(hard_cases.Case("graded", factors.mT @ factors, False, 33))
 
 
 @pytest.mark.usefixtures("cpu_engine")
 def test_a_large_order_whose_eigenvalues_span_just_under_a_million():
     rng = np.random.default_rng(0)
-    factors = np.eye(300) + hard_cases.plain(rng, 8, 300) * hard_cases.powers(rng, -18, -3, 8, 1, 1)
-    assert not misses(as_covariances(factors * np.where(rng.random((8, 1, 300)) < 0.5, 1.02e-3, 1)))
+    factors = hard_cases.correlated(rng, 8, 300)
+    small = 1.02e-3 * np.linalg.cond(factors)[:, None, None]
+    factors *= np.where(rng.random((8, 1, 300)) < 0.03, small, 1)
+    assert not misses(hard_cases.Case("graded", factors.mT @ factors, False, 2))

@@ -44,7 +44,9 @@ def survey(
 
 @shared_inline
 def deviation(square: Value, inverse_divisor: Value) -> Value:
-    return sqrt(square * inverse_divisor)
+    # Under extreme weights, the variance may be out of range where its root is not.
+    unit = power_of_two_below(sqrt(inverse_divisor))
+    return sqrt(square * (inverse_divisor / (unit * unit))) * unit
 
 
 @shared_inline
