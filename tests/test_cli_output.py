@@ -215,5 +215,7 @@ def test_the_file_behind_standard_output_is_not_replaced(run):
     assert log.read_text() == "earlier"
 
 
-def test_a_spectrum_in_a_column_is_refused(run):
-    assert "write this column as a row" in run.error("value\n3\n2\n1\n", "--eigenvalues")
+def test_the_environment_is_left_as_it_was(run):
+    before = dict(os.environ)
+    assert run(TEXT)[0] == 0
+    assert dict(os.environ) == before

@@ -5,8 +5,8 @@ from collections.abc import Iterable, Sequence
 from pathlib import Path
 
 import batchpca as bp
-from batchpca.cli import formats, picture, writing
-from batchpca.cli.analysis import analyse
+from batchpca.cli import formats, writing
+from batchpca.cli.analysis import Analysis, analyse, fitting_kernels
 from batchpca.cli.options import Options, parse
 from batchpca.cli.reading import read
 from batchpca.cli.terminal import tell
@@ -35,8 +35,15 @@ def main(argv: Sequence[str] | None = None) -> int:
 def _run(options: Options) -> None:
     writing.check_targets(options)
     if options.plot:
+        from batchpca.cli import picture
+
         picture.check(options.plot)
-    analysis = analyse(read(options), options)
+    dataset = read(options)
+    with fitting_kernels(dataset, options):
+        _write(analyse(dataset, options), options)
+
+
+def _write(analysis: Analysis, options: Options) -> None:
     is_long = analysis.size > formats.MOST_ITEMS_SHOWN
     if options.format == "table" and is_long and not options.output:
         report = formats.as_summary(analysis)
@@ -48,6 +55,8 @@ def _run(options: Options) -> None:
     if options.scores:
         files[options.scores] = map(str.encode, formats.scores_as_csv(analysis))
     if options.plot:
+        from batchpca.cli import picture
+
         files[options.plot] = [picture.draw(analysis, options.plot)]
     writing.write_files(files)
     if not options.output:

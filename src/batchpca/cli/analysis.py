@@ -1,8 +1,10 @@
 """Calling the library, and naming the items of its result."""
 
+import contextlib
 import math
 import os
 import sys
+from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Any
 
@@ -14,6 +16,7 @@ from batchpca.cli.options import Options
 from batchpca.cli.terminal import tell
 
 _PRODUCTS_WORTH_KERNELS = 10**11
+_POLICY = "BATCHPCA_KERNELS"
 
 
 @dataclass
@@ -54,6 +57,21 @@ class Analysis:
         return [",".join(map(str, index)) for index in indices.tolist()]
 
 
+@contextlib.contextmanager
+def fitting_kernels(dataset: Dataset, options: Options) -> Iterator[None]:
+    """Keep one table from the kernels: it is solved once, sooner than numba would have loaded."""
+    data = dataset.values
+    is_batch = data.ndim > 2 or dataset.groups or options.window or options.eigenvalues
+    if is_batch or data.size * min(data.shape) >= _PRODUCTS_WORTH_KERNELS or _POLICY in os.environ:
+        yield
+        return
+    os.environ[_POLICY] = "never"
+    try:
+        yield
+    finally:
+        del os.environ[_POLICY]
+
+
 def analyse(dataset: Dataset, options: Options) -> Analysis:
     try:
         analysis = _solve(dataset, options)
@@ -79,12 +97,11 @@ def analyse(dataset: Dataset, options: Options) -> Analysis:
 def _solve(dataset: Dataset, options: Options) -> Analysis:
     data, shared = dataset.values, {"on_invalid": "nan", "backend": options.backend}
     if options.eigenvalues:
-        if data.shape[-1] == 1 < data.shape[-2]:
-            raise ValueError(
-                "--eigenvalues takes a spectrum in each row; write this column as a row."
-            )
+        rows = np.arange(len(data)) if data.ndim == 2 else None
+        if dataset.lengths is not None:
+            data = [row[:length] for row, length in zip(data, dataset.lengths, strict=True)]
         metrics = bp.quality_metrics(data, options.k, n_samples=options.n_samples, **shared)
-        return Analysis(dataset, metrics, np.arange(len(data)) if data.ndim == 2 else None)
+        return Analysis(dataset, metrics, rows)
     if dataset.is_covariance:
         if options.scores:
             raise ValueError("a covariance matrix has no rows to give --scores for.")
@@ -95,9 +112,6 @@ def _solve(dataset: Dataset, options: Options) -> Analysis:
         data = bp.groups(data, dataset.groups.codes)
     elif options.window:
         data = bp.rolling(data, options.window, options.step or 1)
-    if getattr(data, "ndim", 0) == 2 and data.size * min(data.shape) < _PRODUCTS_WORTH_KERNELS:
-        # One table is solved once, sooner than numba would have loaded.
-        os.environ.setdefault("BATCHPCA_KERNELS", "never")
     result = bp.pca(
         data,
         options.k,

@@ -17,6 +17,19 @@ NUMBER_LIKE = (
     r"(?:\s[^\W0-9]{1,3})?|[-+]?(?i:inf|infinity))$"
 )
 """Wider than what is read as a number, so that an odd spelling is an error and not a label."""
+SUFFIX = r"\s?(?:(?:°|[^\W0-9_])(?:[^\W0-9_]|[/·°%²³]){0,11}|[A-Za-zµμ/]*(?:m|ft|in)\^?[23])$"
+"""A unit that follows a number. An exponent such as e-3 is none."""
+_KNOWN_UNIT = (
+    r"(?:[kcdmµμun]?[gml]|[kdmµμu]L|[mµμun](?:s|M|mol)|[kMGh]?(?:Hz|Pa)|[kMm][VWAJ]h?|[kKMGT]B"
+    r"|lbs?|oz|ft|in|min|sec|hrs?|h|yrs?|kcal|pp[mb]|rpm|bpm|mph|psi|bar|mmHg|°[CF]?)[23²³]?"
+)
+QUANTITY = (
+    rf"^[-+\u2212$€£¥₹]?(?:[0-9.,]*[.,][0-9]+{SUFFIX}"
+    rf"|[0-9]+\s?(?:{_KNOWN_UNIT}(?:/\w{{1,4}})?|[A-Za-z]{{1,4}}/[A-Za-z]{{1,3}})$"
+    r"|[0-9]+ (?:years?|months?|weeks?|days?|hours?|minutes?|seconds?)$)"
+)
+"""A number with a unit. After a whole number it must be a known one, as 3rd and 12B are labels."""
+NOT_DETECTED = r"(?i)^(?:[<>].*|n\.?[dq]\.?|n/d|b[dq]l|b?l?lo[dq]|trace|(?:not|below) detect.*)$"
 DATE_OR_TIME = (
     r"^(?:[0-9]{1,4}\. ?[0-9]{1,2}\. ?[0-9]{1,4}|[0-9.]+\.[0-9]{1,2}\."
     r"|[0-9]{1,3}(?:\.[0-9]{1,3}){2}\.[0-9]{1,2}$"
@@ -33,6 +46,7 @@ PROVES = {
 EITHER_WAY = r"^[^\w.,]*[1-9][0-9]{0,2}[.,][0-9]{3}[^\w]*$"
 
 _NUMBER_LIKE, _DATE_OR_TIME = re.compile(NUMBER_LIKE), re.compile(DATE_OR_TIME)
+_QUANTITY, _SUFFIX = re.compile(QUANTITY), re.compile(SUFFIX)
 _WORD = re.compile(r"\s[^\W0-9]|[^\W0-9]\s")
 _PROVES = {mark: re.compile(pattern) for mark, pattern in PROVES.items()}
 
@@ -46,6 +60,10 @@ def well_formed(decimal: str) -> str:
 
 def looks_numeric(cell: str) -> bool:
     return bool(_NUMBER_LIKE.match(cell)) and not _DATE_OR_TIME.match(cell)
+
+
+def without_unit(cell: str) -> str:
+    return _SUFFIX.sub("", cell) if _QUANTITY.match(cell) else cell
 
 
 def is_figure(cell: str) -> bool:

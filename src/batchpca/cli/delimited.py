@@ -11,7 +11,7 @@ from typing import Any
 import numpy as np
 import polars as pl
 
-from batchpca.cli.cells import EITHER_WAY, MISSING, looks_numeric, proven_decimal
+from batchpca.cli.cells import EITHER_WAY, MISSING, looks_numeric, proven_decimal, without_unit
 from batchpca.cli.layout import Layout, Row, find_layout, first_rows, is_skipped
 from batchpca.cli.options import Options
 from batchpca.cli.roles import named_as_labels
@@ -46,6 +46,7 @@ def read_delimited(content: bytes, options: Options) -> Sheet:
     layout = find_layout(head, options)
     if delimiter == "," and not options.delimiter:
         _refuse_split_decimals(head, layout)
+        _refuse_spaced_columns(layout)
 
     source, first_line = io.BytesIO(content), layout.body[0].line
     start = sum(map(len, itertools.islice(source, first_line - 1)))
@@ -70,7 +71,9 @@ def read_delimited(content: bytes, options: Options) -> Sheet:
         inside = pl.sum_horizontal(pl.col(pl.String).str.count_matches("\n", literal=True))
         lines[1:] += frame.select(inside.cum_sum()).to_series().to_numpy()[:-1]
     sheet = tidy_sheet(frame.get_columns(), layout.names, lines, "line", decimal, options)
-    _refuse_long_rows(sheet, layout)
+    # Without names, spectra can have any lengths.
+    is_ragged = options.eigenvalues and not layout.names
+    _refuse_long_rows(sheet, width if is_ragged else len(layout.names or layout.body[0].cells))
     del sheet.columns[width:]
     return sheet
 
@@ -111,7 +114,8 @@ def _split_head(content: bytes, options: Options) -> tuple[str, list[Row]]:
 
     def numbers_per_row(mark: str) -> float:
         rows = [row for row in heads[mark] if len(row.cells) > 1]
-        return sum(sum(map(looks_numeric, row.cells)) for row in rows) / max(len(heads[mark]), 1)
+        numbers = sum(looks_numeric(without_unit(cell)) for row in rows for cell in row.cells)
+        return numbers / max(len(heads[mark]), 1)
 
     best = max(marks, key=numbers_per_row) if len(marks) > 1 else marks[0]
     if best == options.decimal and not options.delimiter and b'"' not in content:
@@ -131,10 +135,29 @@ def _refuse_split_decimals(head: list[Row], layout: Layout) -> None:
         )
 
 
+def _refuse_spaced_columns(layout: Layout) -> None:
+    """Rows such as 120 200 255 are three columns, or one with grouped thousands."""
+    if not all(re.fullmatch(r"-?\d+( \d{3})+", ",".join(row.cells)) for row in layout.body):
+        return
+    lines = [row.cells[0] for row in layout.body] + (layout.names or [])
+    if len({len(line.split()) for line in lines}) == 1:
+        raise ValueError(
+            f"line {layout.body[0].line}: spaces could separate columns or thousands; "
+            "pass --delimiter space, or --delimiter , for one column."
+        )
+
+
+def _could_group_thousands(cells: list[str]) -> bool:
+    """Whether a column mixes numbers such as 1.234 and 987."""
+    return all(
+        any(re.fullmatch(pattern, cell) for cell in cells)
+        for pattern in (EITHER_WAY, r"-?[1-9][0-9]{2}")
+    )
+
+
 def _decimal_of_head(layout: Layout, columns: list[int], delimiter: str) -> str | None:
-    numbers = [
-        cell for row in layout.body for cell in map(row.cell, columns) if looks_numeric(cell)
-    ]
+    table = [[without_unit(row.cell(j)) for row in layout.body] for j in columns]
+    numbers = [cell for column in table for cell in column if looks_numeric(cell)]
     if decimal := proven_decimal(numbers):
         doubtful = (cell for cell in numbers if "." in cell and re.match(EITHER_WAY, cell))
         if (decimal, delimiter) == (".", ";") and (example := next(doubtful, None)):
@@ -144,6 +167,8 @@ def _decimal_of_head(layout: Layout, columns: list[int], delimiter: str) -> str 
         return None
     if delimiter == ",":
         return "."
+    if any(map(_could_group_thousands, table)):
+        return None
     if example := next((cell for cell in numbers if "." in cell), None):
         tell(f"the point in {example!r} is taken as the decimal mark; else pass --decimal ,")
         return "."
@@ -221,9 +246,8 @@ def _too_long(line: int, width: int) -> str:
     )
 
 
-def _refuse_long_rows(sheet: Sheet, layout: Layout) -> None:
+def _refuse_long_rows(sheet: Sheet, width: int) -> None:
     """A stray delimiter moves the cells after it into the wrong columns."""
-    width = len(layout.names or layout.body[0].cells)
     for column in sheet.columns[width:]:
         is_filled = column != "" if column.dtype == pl.String else column.is_not_null()
         if is_filled.any():

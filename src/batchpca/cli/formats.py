@@ -11,19 +11,16 @@ import numpy as np
 import batchpca as bp
 from batchpca.cli.analysis import Analysis
 from batchpca.cli.terminal import printable
+from batchpca.numerics.tile import spans_of
+from batchpca.tidy import _PER_COMPONENT
 
 MOST_ITEMS_SHOWN = 20
 
-_PER_COMPONENT = ("explained_variance", "explained_variance_ratio", "cumulative_ratio")
 _METRICS = (*_PER_COMPONENT, "noise_variance", "total_variance", "n_components", "valid", "status")
 _MODEL = ("n_samples", "components", "mean", "scale")
 _FORMULA = re.compile(r"\s*[=+\-@]")
 _NUMBER = re.compile(r"[-+]?[0-9]+(\.[0-9]+)?")
 _CHUNK = 1024
-
-
-def _chunks(count: int) -> Iterator[slice]:
-    return (slice(start, min(start + _CHUNK, count)) for start in range(0, count, _CHUNK))
 
 
 def _listed(array: Any) -> Any:
@@ -36,7 +33,7 @@ def _items(analysis: Analysis, names: Iterable[str]) -> Iterator[dict[str, Any]]
     arrays = {name: analysis.flat(name) for name in names}
     if "mean" in arrays and np.any(analysis.dataset.origin):
         arrays["mean"] = arrays["mean"] + analysis.dataset.origin
-    for chunk in _chunks(analysis.size):
+    for chunk in spans_of(analysis.size, _CHUNK):
         fields = {"index": analysis.item_names(chunk)} if analysis.result.shape else {}
         fields |= {name: _listed(array[chunk]) for name, array in arrays.items()}
         for values in zip(*fields.values(), strict=True):
@@ -142,7 +139,7 @@ def scores_as_csv(analysis: Analysis) -> Iterator[str]:
     yield _csv_line(["item"] * is_stack + labels + [f"PC{j + 1}" for j in range(scores.shape[1])])
     names = analysis.item_names(slice(None)) if is_stack else []
     counts = analysis.flat("n_components")
-    for chunk in _chunks(len(scores)):
+    for chunk in spans_of(len(scores), _CHUNK):
         columns: list[Any] = [label.texts(rows[chunk]) for label in dataset.labels]
         columns.append(dataset.lines[rows[chunk]].tolist())
         if is_stack:

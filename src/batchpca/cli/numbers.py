@@ -22,16 +22,34 @@ def holds_numbers(column: pl.Series, options: Options) -> bool:
     """Whether a column is meant as numbers, whatever has strayed into it."""
     if column.dtype != pl.String:
         return column.dtype.is_numeric()
-    if not column.str.contains(cells.NUMBER_LIKE).any():
+    number = f"{cells.NUMBER_LIKE}|{cells.QUANTITY}"
+    if not column.str.contains(number).any():
         return False
     present = column.filter(~is_missing(column, options))
-    is_number = present.str.contains(cells.NUMBER_LIKE) & ~present.str.contains(cells.DATE_OR_TIME)
+    is_number = present.str.contains(number) & ~present.str.contains(cells.DATE_OR_TIME)
     if not is_number.any():
         return False
     # One word, such as "pending", can fill most of a column of measurements.
-    return 2 * is_number.sum() >= len(present) or (
-        present.filter(is_number).n_unique() >= present.filter(~is_number).n_unique()
-    )
+    if 2 * is_number.sum() >= len(present):
+        return True
+    words = present.filter(~is_number).unique()
+    return present.filter(is_number).n_unique() >= (~words.str.contains(cells.NOT_DETECTED)).sum()
+
+
+def drop_units(sheet: Sheet, j: int, options: Options) -> None:
+    """Take from a column's cells the unit, currency or percent sign that they all have."""
+    if sheet.columns[j].dtype != pl.String:
+        return
+    for unit in rf"[0-9]({cells.SUFFIX})", rf"\s*({cells.UNIT})\s*":
+        text = sheet.columns[j]
+        if not text.str.contains(unit).any():
+            continue
+        is_present = ~is_missing(text, options)
+        units = text.filter(is_present).str.extract(unit).str.strip_chars().unique()
+        if len(units) == 1 and units[0]:
+            tell(f"column {sheet.quoted(j)} is read without its {units[0]!r}")
+            bare = text.str.replace(units[0], "", literal=True).str.strip_chars()
+            sheet.columns[j] = bare.str.replace(r"^([-+(])\s+", "$1").zip_with(is_present, text)
 
 
 def settle_decimal(sheet: Sheet, used: list[int], options: Options) -> str:
@@ -96,10 +114,6 @@ def _plain_text(sheet: Sheet, j: int, decimal: str, options: Options) -> pl.Seri
     text = text.set(is_missing(text, options), None)
     if decimal == "." and text.cast(pl.Float64, strict=False).null_count() == text.null_count():
         return text
-    units = text.str.extract(f"({cells.UNIT})")
-    if units.drop_nulls().n_unique() == 1 and units.null_count() == text.null_count():
-        tell(f"column {sheet.quoted(j)} is read without its {units.drop_nulls()[0]!r}")
-        text = text.str.replace(rf"\s*{cells.UNIT}\s*", "")
     text = text.str.replace(r"^\((.+)\)$", "-$1").str.replace("\u2212", "-", literal=True)
     plain = text.str.replace_all(f"[^-+0-9eE{decimal}]", "").str.replace(",", ".", literal=True)
     is_bad = ~text.str.contains(cells.well_formed(decimal)) | (
@@ -117,6 +131,8 @@ def _complaint(sheet: Sheet, row: int, j: int, decimal: str) -> str:
     start = f"{sheet.place(row, j)}: {cell!r} is not"
     if " " in cell and all(map(cells.looks_numeric, cell.split())):
         return f"{start} one number; if spaces separate the columns, pass --delimiter space."
+    if cells.without_unit(cell) != cell:
+        return f"{start} a number in the unit of the whole column; convert it, or pass --exclude."
     if cells.looks_numeric(cell) and re.search(r"\d", cell):
         return (
             f"{start} a number like -1234{decimal}5; correct it, or pass --decimal, --na-values "

@@ -15,7 +15,7 @@ Options = argparse.Namespace
 
 _DELIMITERS = {"tab": "\t", "\\t": "\t", "space": " ", "comma": ",", "semicolon": ";"}
 _CONFLICTS = {
-    "eigenvalues": ("standardize", "group_by", "window", "scores", "covariance"),
+    "eigenvalues": ("standardize", "group_by", "window", "scores", "covariance", "drop_missing"),
     "covariance": ("group_by", "window", "scores", "drop_missing"),
     "window": ("group_by",),
 }
@@ -88,7 +88,7 @@ def _parser() -> argparse.ArgumentParser:
     add("--group-by", metavar="COLUMN", help="one PCA for each label in this column")
     add("--window", metavar="N", type=_count, help="one PCA for each window of N rows")
     add("--step", metavar="N", type=_count, help="rows from one window to the next (default: 1)")
-    add("--eigenvalues", action="store_true", help="each row is a spectrum")
+    add("--eigenvalues", action="store_true", help="each row, or the one column, is a spectrum")
     add("--covariance", action=either, help="the table is a covariance matrix (default: detect)")
     add("--n-samples", metavar="N", type=_count, help="the rows behind a spectrum or a matrix")
     add(
@@ -110,6 +110,7 @@ def _parser() -> argparse.ArgumentParser:
         default=[],
         help="more words or numbers that mean missing, with commas between",
     )
+    add("--allow-codes", action="store_true", help="take an outlying -999 or 999 as a number")
     add("--header", action=either, help="whether the first row holds names (default: detect)")
     add("--delimiter", metavar="MARK", type=_delimiter, help="a character, tab or space")
     add("--decimal", metavar="MARK", choices=[".", ","], help="the decimal mark: . or ,")

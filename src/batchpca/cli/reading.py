@@ -8,10 +8,12 @@ from typing import Any
 
 import numpy as np
 
+from batchpca.cli import matrices
 from batchpca.cli.cells import missing_numbers
 from batchpca.cli.dataset import Dataset, Groups
 from batchpca.cli.options import Options
 from batchpca.cli.roles import group_column, named_as_labels, pick
+from batchpca.cli.screening import screen
 from batchpca.cli.terminal import counted, listed, tell
 from batchpca.extras import require
 
@@ -19,6 +21,17 @@ _WORKBOOKS = (b"PK\x03\x04", b"\xd0\xcf\x11\xe0")
 
 
 def read(options: Options) -> Dataset:
+    dataset = screen(_load(options), options)
+    shape = dataset.values.shape
+    if len(shape) == 2:
+        size = f"{counted(shape[0], 'row')} of {counted(shape[1], 'column')}"
+    else:
+        size = f"an array of shape {shape}" if shape[1:] else counted(shape[0], "eigenvalue")
+    tell(f"using {size}: {listed([dataset.quoted(j) for j in range(len(dataset.names))])}")
+    return dataset
+
+
+def _load(options: Options) -> Dataset:
     path, is_piped = Path(options.file), options.file == "-"
     if path.suffix.lower() == ".npy" and path.is_file():
         return _from_array(_load_array(path), options)
@@ -67,33 +80,21 @@ def _from_array(array: Any, options: Options) -> Dataset:
     if codes := missing_numbers(options):
         stored = np.array(codes, array.dtype if array.dtype.kind == "f" else float)
         array = np.where(np.isin(array, stored), np.nan, array)
+    is_square = array.shape[-2] == width and matrices.may_be_covariance(options)
+    is_matrix = is_square and matrices.is_covariance(array, False, options)
     lines = np.arange(1, array.shape[-2] + 1)
-    if array.dtype.kind == "f" and np.isnan(array.min()):
-        array, lines = _without_gaps(array, lines, used + [group] * (group is not None), options)
+    values = array
+    if used != list(range(width)):
+        values = array[..., used]
+        if is_matrix:
+            values, lines = values[..., used, :], lines[used]
     names = [f"#{j + 1}" for j in used]
-    values = array if used == list(range(width)) else array[..., used]
     dataset = Dataset(values, names, lines, is_covariance=bool(options.covariance))
     if group is not None:
         distinct, numbered = np.unique(array[:, group], return_inverse=True)
-        texts = [str(label).removesuffix(".0") for label in distinct]
+        texts = [str(label).removesuffix(".0") for label in distinct[~np.isnan(distinct)]]
+        numbered[numbered >= len(texts)] = -1
         dataset.groups = Groups(f"#{group + 1}", texts, numbered)
-    tell(f"using an array of shape {values.shape}")
     if labels:
         tell(f"left out: {listed([f'#{j + 1}' for j in sorted(labels)])}")
     return dataset
-
-
-def _without_gaps(array: Any, lines: Any, needed: list[Any], options: Options) -> tuple[Any, Any]:
-    gaps = np.isnan(array)[..., needed]
-    rows = gaps.any(axis=-1)
-    if not rows.any():
-        return array, lines
-    if not options.drop_missing:
-        *row, column = map(int, np.unravel_index(gaps.argmax(), gaps.shape))
-        raise ValueError(
-            f"the value at {[*row, needed[column]]} is missing; fill it in, or pass "
-            "--drop-missing to leave out its row."
-        )
-    tell(f"left out {counted(int(rows.sum()), 'row')} with missing values")
-    # A stack keeps its shape, and the library omits the rows item by item.
-    return (array[~rows], lines[~rows]) if array.ndim == 2 else (array, lines)

@@ -77,6 +77,20 @@ def trimmed(column: pl.Series) -> pl.Series:
     return column.to_frame().select(text.otherwise(pl.lit(""))).to_series()
 
 
+def can_be_text(column: pl.Series) -> bool:
+    return not column.dtype.is_nested() and column.dtype not in (pl.Binary, pl.Duration)
+
+
+def as_texts(column: pl.Series) -> pl.Series:
+    if not can_be_text(column):
+        raise ValueError(f"column {column.name!r} holds {column.dtype}, which cannot be a label.")
+    if column.dtype.is_float():
+        return column.fill_nan(None).cast(pl.String).str.strip_suffix(".0").fill_null("")
+    if column.dtype == pl.Datetime:
+        return column.cast(pl.String).str.replace(r"( 00:00:00)?\.0+$", "").fill_null("")
+    return column if column.dtype == pl.String else trimmed(column.cast(pl.String))
+
+
 def _start_of_notes(sheet: Sheet, filled: Any) -> int:
     """Return where the last rows begin that hold only a remark, such as the source."""
     rows, start = np.flatnonzero(filled), len(filled)
