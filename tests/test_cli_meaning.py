@@ -38,6 +38,9 @@ def spectrum_of(matrix):
         MATRIX.to_csv(index_label=False),
         MATRIX.iloc[::-1].to_csv(),
         MATRIX.assign(mean=[3, 1, 4, 1]).to_csv(),
+        MATRIX.to_csv() + "SD,3,1,4,1\n",
+        MATRIX.rename(columns=str.upper).to_csv(),
+        pd.DataFrame(C, *[list("tTuv")] * 2).to_csv(),
         pd.DataFrame(C).to_csv(),
         pd.DataFrame(C, *[["Date", "b", "c", "Total"]] * 2).to_csv(),
     ],
@@ -63,7 +66,13 @@ def test_picks_apply_to_the_rows_of_a_matrix(run, content, given, first):
 
 @pytest.mark.parametrize(
     "content",
-    [MATRIX.to_csv(index=False), MATRIX.reset_index(drop=True).to_csv(), C, np.stack([C, C])],
+    [
+        MATRIX.to_csv(index=False),
+        MATRIX.reset_index(drop=True).to_csv(),
+        MATRIX.rename({"a": "a b"}).to_csv(),
+        C,
+        np.stack([C, C]),
+    ],
 )
 def test_an_unnamed_matrix_needs_an_option(run, content):
     assert "pass --covariance, or --no-covariance" in run.error(content)
@@ -73,7 +82,9 @@ def test_an_unnamed_matrix_needs_an_option(run, content):
     )
 
 
-def test_a_correlation_matrix_with_a_typo_is_not_data(run):
+def test_a_matrix_with_a_typo_or_a_gap_is_not_data(run):
+    text = ",a,b,c\na,4,,1\nb,2,,0\nc,1,0,3\n"
+    assert "line 2, column 'b': the value is missing" in run.error(text, "--drop-missing")
     assert "not symmetric" in run.error(",a,b\na,1,0.35\nb,0.53,1\n")
 
 

@@ -16,7 +16,7 @@ from batchpca.cli.terminal import listed, tell
 
 _EIGENVALUE_NAME = re.compile(r"(?i)eigen.?(val(ue)?|wert)[se]?")
 _COMPONENT_LABEL = r"(?i)^(pc|comp(onent)?|dim|factor)[ ._]?[0-9]+$"
-_MOST_COLUMNS_BESIDE_A_MATRIX = 4
+_MOST_BESIDE_A_MATRIX = 4
 _CELLS_THAT_SHOW_COUNTERS, _FEWEST_ROWS = 40_000, 100
 
 
@@ -105,24 +105,38 @@ def _numbers(
 
 def _matrix_columns(sheet: Sheet, filled: list[int], options: Options) -> dict[int, int]:
     """Return each column's row in a covariance matrix, whichever are picked; else nothing."""
-    order = len(sheet.lines)
-    is_square = 0 <= len(filled) - order <= _MOST_COLUMNS_BESIDE_A_MATRIX
-    if not is_square or not matrices.may_be_covariance(options):
+    height = len(sheet.lines)
+    if abs(len(filled) - height) > _MOST_BESIDE_A_MATRIX or not matrices.may_be_covariance(options):
         return {}
-    places = {sheet.name(j): j for j in filled if can_be_text(sheet.columns[j])}
-    named: list[int] = []
-    for j in list(places.values())[:_MOST_COLUMNS_BESIDE_A_MATRIX] + list(places.values())[-1:]:
-        names = as_texts(sheet.columns[j]).to_list()
-        if len(places.keys() & names) == order:
-            named = [places[name] for name in names]
-    numbers = {j: _roughly(sheet.columns[j]) for j in named or filled}
-    columns = named or [j for j in filled if not np.isnan(numbers[j]).all()][-order:]
-    if len(columns) < order:
+    numbers = {j: _roughly(sheet.columns[j]) for j in filled}
+    numeric = [j for j in filled if not np.isnan(numbers[j]).all()]
+    rows = _rows_named_as_columns(sheet, filled)
+    # Means may stand beside or below a matrix; but a name spelled two ways must lose no variable.
+    is_named = len(rows) == height or (2 * len(rows) > height and rows.keys() >= set(numeric))
+    if not is_named:
+        rows = {j: row for row, j in enumerate(numeric[-height:])}
+        if len(rows) < height:
+            return {}
+    square = np.column_stack([numbers[j] for j in rows])[list(rows.values())]
+    if not matrices.is_covariance(square, is_named, options):
         return {}
-    square = np.column_stack([numbers[j] for j in columns])
-    if not matrices.is_covariance(square, bool(named), options):
-        return {}
-    return {j: row for row, j in enumerate(columns)}
+    if others := [str(line) for line in np.delete(sheet.lines, list(rows.values()))]:
+        tell(f"left out, as no column has its name: {sheet.line_word} {listed(others)}")
+    return rows
+
+
+def _rows_named_as_columns(sheet: Sheet, filled: list[int]) -> dict[int, int]:
+    """Return the row of each column whose name is a row's label."""
+    found: list[dict[int, int]] = [{}]
+    for j in filled[:_MOST_BESIDE_A_MATRIX] + filled[-1:]:
+        if can_be_text(sheet.columns[j]):
+            texts = as_texts(sheet.columns[j]).to_list()
+            # Names can differ in case alone, as T and t do.
+            for spelled in str, str.casefold:
+                places = {spelled(sheet.name(other)): other for other in filled if other != j}
+                names = enumerate(map(spelled, texts))
+                found.append({places[name]: row for row, name in names if name in places})
+    return max(found, key=len)
 
 
 def _roughly(column: pl.Series) -> Any:

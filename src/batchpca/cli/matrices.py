@@ -23,12 +23,14 @@ def is_covariance(squares: Any, is_named: bool, options: Options) -> bool:
         return True
     first = squares[(0,) * (squares.ndim - 3)][:_ITEMS_TESTED] if squares.ndim > 2 else squares
     diagonal = first.diagonal(0, -2, -1).astype(float)
-    if first.shape[-1] < 2 or (diagonal < 0).any() or not diagonal.any():
+    if first.shape[-1] < 2 or (diagonal < 0).any() or not (diagonal > 0).any():
         return False
     sizes = np.sqrt(_ASYMMETRY * diagonal)
     with np.errstate(over="ignore", invalid="ignore"):
         gaps = abs(np.subtract(first, first.swapaxes(-1, -2), dtype=float))
-        is_symmetric = (gaps <= sizes[..., None] * sizes[..., None, :]).all()
+        excess = gaps - sizes[..., None] * sizes[..., None, :]
+    # A named matrix with an empty cell must not pass for data once its row is dropped.
+    is_symmetric = not (excess > 0).any() if is_named else (excess <= 0).all()
     if is_named and (is_symmetric or (diagonal == 1).all()):
         tell("taken as a covariance or correlation matrix; if it is data, pass --no-covariance")
         return True

@@ -42,7 +42,7 @@ def drop_units(sheet: Sheet, j: int, options: Options) -> None:
         return
     for unit in rf"[0-9]({cells.SUFFIX})", rf"\s*({cells.UNIT})\s*":
         text = sheet.columns[j]
-        if not text.str.contains(unit).any():
+        if not is_missing(text.head(1), options).all() and not re.search(unit, text[0]):
             continue
         is_present = ~is_missing(text, options)
         units = text.filter(is_present).str.extract(unit).str.strip_chars().unique()
