@@ -1,4 +1,4 @@
-"""Packed scatter matrices, `[slot][element]`, from one read of tables, or from matrices.
+"""Packed scatter matrices, `[slot][element]`, from one read of tables.
 
 A block copies some rows of several tables into shared memory and centres them there. Each thread
 then adds to its own 4 x 4 block of one matrix. A long table is cut into segments that count as
@@ -13,7 +13,7 @@ import numpy as np
 
 from batchpca_kernels.common.centring import block_weights, centre_column, centre_weighted, is_safe
 from batchpca_kernels.common.householder import row_start
-from batchpca_kernels.common.ops import by_precision, filled, shared, shared_inline, sqrt
+from batchpca_kernels.common.ops import filled, shared, shared_inline, sqrt
 from batchpca_kernels.common.products import BLOCK, add_multiple, block_products, padded
 from batchpca_kernels.cuda.arguments import (
     Divisor,
@@ -25,13 +25,12 @@ from batchpca_kernels.cuda.arguments import (
     entry_of,
     item_in,
     row_of,
-    rows_of,
     slot_count,
     split,
-    tables_of,
     triangle_place,
     value_for,
 )
+from batchpca_kernels.cuda.merging import empty_segments, merge
 from batchpca_kernels.cuda.pointers import Pointer, as_element, element_type, pointer_to
 from batchpca_kernels.cuda.runtime import (
     THREADS,
@@ -39,12 +38,10 @@ from batchpca_kernels.cuda.runtime import (
     Grid,
     Kernel,
     Stream,
-    covering,
     cuda,
     kernel,
     whole_warps,
 )
-from batchpca_kernels.limits import SAFE_SMALLESTS
 
 _MOST_THREADS = whole_warps(row_start(128 // BLOCK))
 # Small enough for several blocks on a multiprocessor, of which some load while others multiply.
@@ -56,7 +53,6 @@ _SHORTEST_SEGMENT = 256
 # The round-off of a running sum grows with its length; by the size of a number.
 _MOST_STAGES = {4: 64, 8: 1024}
 _BUSY_THREADS = 2**17
-_FAN_IN = 32
 _BLOCK_BITS = BLOCK.bit_length() - 1
 # Neighbouring threads read at least this much of a table at once.
 _SECTOR_BYTES = 32
@@ -304,78 +300,6 @@ def _scatter(is_picked: bool) -> Kernel:
     return scatter
 
 
-class _Partial(NamedTuple):
-    """The moments of the segments of each slot."""
-
-    packed: Array
-    means: Rows
-    """Followed by the segment's weight, unless it is the whole table."""
-    segments: int
-
-
-@kernel()
-def _merge(
-    origins: Rows,
-    slots: Slots,
-    source: _Partial,
-    target: _Partial,
-    suspect: Pointer,
-) -> None:
-    p = origins.width
-    part, element = divmod(cuda.blockIdx.x * cuda.blockDim.x + cuda.threadIdx.x, p * p)
-    slot, group = divmod(part, target.segments)
-    i, j = divmod(element, p)
-    if slot >= slot_count(slots) or j > i:
-        return
-    item, element = item_in(slots, slot), row_start(i) + j
-    seen = mean_i = mean_j = total = 0.0
-    moves = False
-    for segment in range(group * _FAN_IN, min((group + 1) * _FAN_IN, source.segments)):
-        index = slot * source.segments + segment
-        means = row_of(source.means, index)
-        rows = means[p]
-        if rows > 0.0:
-            gap_i, gap_j, share = means[i] - mean_i, means[j] - mean_j, rows / (rows + seen)
-            total += source.packed[index * row_start(p) + element] + gap_i * share * seen * gap_j
-            moves |= seen > 0.0 and gap_i != 0.0
-            mean_i += gap_i * share
-            mean_j += gap_j * share
-            seen += rows
-    target.packed[part * row_start(p) + element] = total
-    if i == j:
-        if moves and total < by_precision(as_element(target.packed, 0), SAFE_SMALLESTS):
-            suspect[item] = 1
-        if target.segments > 1:
-            row_of(target.means, part)[i] = mean_i
-            if i == 0:
-                row_of(target.means, part)[p] = seen
-        elif target.means.width:
-            row_of(target.means, item)[i] = entry_of(origins, item, i) + mean_i
-
-
-@kernel()
-def _pack(
-    matrices: Tables, slots: Slots, tolerance: float, packed: Pointer, suspect: Pointer
-) -> None:
-    p = matrices.p
-    slot, j = divmod(cuda.blockIdx.x * cuda.blockDim.x + cuda.threadIdx.x, p)
-    if slot >= slot_count(slots):
-        return
-    item, half = item_in(slots, slot), as_element(packed, 0.5)
-    data, start = matrices.data, item * matrices.item_step
-    down, across, share = matrices.row_step, matrices.step, as_element(packed, tolerance)
-    slack = sqrt(share * as_element(packed, data[start + j * (down + across)]))
-    symmetric = True
-    for i in range(j, p):
-        lower = as_element(packed, data[start + i * down + j * across])
-        gap = as_element(packed, data[start + j * down + i * across]) - lower
-        other = sqrt(share * as_element(packed, data[start + i * (down + across)]))
-        symmetric &= abs(gap) <= slack * other
-        packed[slot * row_start(p) + row_start(i) + j] = lower + half * gap
-    if not symmetric:
-        suspect[item] = 1
-
-
 def _evenly(n: int, most: int) -> int:
     return math.ceil(n / math.ceil(n / most))
 
@@ -414,14 +338,7 @@ def scatter(
     """Return each item's scatter, and fill `mean` if it has columns."""
     count, p, is_weighted = slots.most, source.tables.p, source.weights.width > 0
     plan = _plan(count, source.numbers.width or source.tables.n, p, real.itemsize, is_weighted)
-
-    def partial(segments: int) -> _Partial:
-        means = stream.xp.empty((count * segments, p + 1)) if segments > 1 else mean
-        return _Partial(
-            stream.xp.empty(count * segments * row_start(p), real), rows_of(means), segments
-        )
-
-    moments = partial(plan.segments)
+    segments = empty_segments(stream, slots, plan.segments, p, real, mean)
     entries = padded(p) * (plan.stage_rows + _COLUMN_EXTRAS) + 2 * plan.stage_rows * is_weighted
     grid = Grid(
         math.ceil(count * plan.segments / plan.parts),
@@ -429,26 +346,6 @@ def scatter(
         plan.parts * entries * real.itemsize,
     )
     _scatter(source.numbers.width > 0)(
-        stream, grid, source, slots, center, plan, *moments[:2], suspect
+        stream, grid, source, slots, center, plan, *segments[:2], suspect
     )
-    while moments.segments > 1:
-        merged = partial(math.ceil(moments.segments / _FAN_IN))
-        grid = covering(count * merged.segments * p * p)
-        _merge(stream, grid, source.origins, slots, moments, merged, suspect)
-        moments = merged
-    return moments.packed
-
-
-def pack(
-    stream: Stream,
-    matrices: Array,
-    slots: Slots,
-    tolerance: float,
-    real: np.dtype[Any],
-    suspect: Array,
-) -> Array:
-    """Return the symmetric part of each matrix, and flag those that differ from it."""
-    count, _, p = matrices.shape
-    packed = stream.xp.empty(count * row_start(p), real)
-    _pack(stream, covering(count * p), tables_of(matrices), slots, tolerance, packed, suspect)
-    return packed
+    return merge(stream, segments, source.origins, slots, mean, suspect)

@@ -23,6 +23,7 @@ from batchpca_kernels.cuda import (
     metrics,
     moments,
     orthonormal,
+    packing,
     running,
     screening,
     thread_solver,
@@ -94,7 +95,7 @@ def _run_kernels(
 ) -> None:
     p, real = tile.data.shape[2], np.dtype(tile.real)
     if tile.counts is None:
-        packed = moments.pack(stream, tile.data, slots, bounds.negative, real, suspect)
+        packed = packing.pack(stream, tile.data, slots, bounds.negative, real, suspect)
     else:
         packed = moments.scatter(
             stream, _source(stream, tile), slots, options.center, real, out.mean, suspect
