@@ -5,6 +5,7 @@ import pickle
 import numpy as np
 import pandas
 import polars
+import pyarrow
 import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 from scipy import sparse, stats
@@ -380,3 +381,36 @@ def test_the_state_of_release_0_1_still_works():
     assert_allclose(stored.transform(rows), [[2], [-2], [0], [0]])
     assert_allclose(stored.score_samples(rows), reference.score_samples(rows), rtol=1e-5)
     assert_same_fit(stored.partial_fit(rows * 2), reference.fit(np.r_[rows, rows * 2]), 1e-5)
+
+
+TICKS = np.random.default_rng(0).integers(0, 100, 50)
+NANOSECONDS = 1_700_000_000_000_000_000 + TICKS
+
+
+@pytest.mark.parametrize(
+    "make",
+    [
+        pandas.DataFrame,
+        polars.DataFrame,
+        pyarrow.table,
+        lambda columns: pandas.DataFrame(columns).convert_dtypes(),
+    ],
+)
+def test_a_frame_whose_integers_would_lose_digits_is_refused(make):
+    other = np.sqrt(np.arange(50))
+    fitted = PCA().fit(make({"x": other, "t": TICKS}))
+    assert_allclose(fitted.explained_variance_.sum(), TICKS.var(ddof=1) + other.var(ddof=1))
+    for method in PCA().fit, PCA().partial_fit, fitted.transform, fitted.score_samples:
+        with pytest.raises(TypeError, match=r"Column 't' of X holds exact numbers of 2\*\*53"):
+            method(make({"x": other, "t": NANOSECONDS}))
+
+
+@pytest.mark.parametrize("kind", ["frame", "list", "memmap"])
+def test_a_table_of_integers_keeps_its_digits(kind):
+    table = NANOSECONDS[:, None]
+    table = {
+        "frame": pandas.DataFrame(table),
+        "list": table.tolist(),
+        "memmap": table.view(np.memmap),
+    }[kind]
+    assert_allclose(PCA().fit(table).explained_variance_, [TICKS.var(ddof=1)], 1e-12)

@@ -2,6 +2,7 @@
 
 import functools
 import math
+import re
 from typing import TYPE_CHECKING, Any, Self
 
 import numpy as np
@@ -9,6 +10,7 @@ import numpy as np
 import batchpca as bp
 from batchpca.arrays import Array
 from batchpca.extras import require
+from batchpca.frames import _check_digits
 from batchpca.numerics.model import Fit, model_for
 from batchpca.origin import Origin
 from batchpca.projection import Projection
@@ -25,6 +27,7 @@ from sklearn.utils.validation import validate_data
 
 __all__ = ["PCA"]
 
+_LONG_NUMBER = re.compile("int64|int128|decimal", re.IGNORECASE)
 # A plain matrix product gives the scores unless its terms are this many times their deviation.
 _MOST_CANCELLATION = 1e3
 # On a longer table that is this narrow, batchpca's kernels beat that product.
@@ -231,6 +234,7 @@ class PCA(decomposition.PCA):
         """Return `X` as a table, having recorded its columns or compared them with the fit's."""
         table = _as_table(X, self)
         if hasattr(X, "columns"):
+            _check_frame_digits(X, table)
             validate_data(self, X, reset=reset, skip_check_array=True)
         elif reset:
             self._forget("feature_names_in_")
@@ -362,10 +366,24 @@ def _is_dense_frame(X: Any) -> bool:
     return math.prod(X.shape) < _SMALL_FRAME or not hasattr(X, "sparse")
 
 
+def _check_frame_digits(frame: Any, table: Array) -> None:
+    """Refuse, as `pca` does, a frame whose exact numbers have lost digits in `table`."""
+    if table.dtype.kind != "f" or issparse(table):
+        return
+    # Arrow keeps its types in a schema, and its names apart from its columns.
+    is_arrow = hasattr(frame, "column_names")
+    types = list(frame.schema.types if is_arrow else getattr(frame, "dtypes", ()))
+    if long := {own for own in set(types) if _LONG_NUMBER.search(str(own))}:
+        names = tuple(frame.column_names if is_arrow else frame.columns)
+        _check_digits(table, [i for i, own in enumerate(types) if own in long], names, "X")
+
+
 def _as_table(X: Any, estimator: PCA, least_columns: int = 1) -> Array:
     """Return a 2-D array or sparse matrix of real numbers, without reading its entries."""
     # check_array takes longer than a small PCA, so it sees only what needs converting or refusing.
-    table = np.asarray(X) if _is_dense_frame(X) else X
+    # It would also turn integers into floats, which have fewer digits.
+    is_dense = _is_dense_frame(X) or isinstance(X, list | tuple | np.memmap)
+    table = np.asarray(X) if is_dense else X
     is_table = type(table) is np.ndarray and table.ndim == 2 and table.size
     if is_table and (table.dtype in (np.float64, np.float32) or table.dtype.kind in "iu"):
         return table
