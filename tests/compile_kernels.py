@@ -1,14 +1,11 @@
-"""Compile every kernel for every dtype with the real numba-cuda and ptxas, which need no GPU.
+"""Compile every kernel for every dtype with the real numba-cuda and nvJitLink, without a GPU.
 
 python tests/compile_kernels.py [PART OF_PARTS] prints a JSON line for each kernel and card.
 """
 
 import json
 import re
-import subprocess
 import sys
-import tempfile
-from pathlib import Path
 from types import SimpleNamespace
 
 import numpy as np
@@ -78,24 +75,34 @@ def arithmetic_of(kernel, signature):
     return "float32"
 
 
-def ptxas():
-    import nvidia
-
-    return next(path for root in nvidia.__path__ for path in Path(root).glob("*/bin/ptxas"))
-
-
-def report(kernel, signature, capability, folder):
+def report(kernel, signature, capability):
+    """Build a kernel as numba-cuda does for a card: as LTO-IR, optimised when it is linked."""
     import numba.cuda.dispatcher
+    from cuda.core import Linker, LinkerOptions, ObjectCode
 
     device = SimpleNamespace(compute_capability=capability)
     numba.cuda.dispatcher.get_current_device = lambda: device
-    ptx, _ = runtime.cuda.compile_ptx(
-        kernel.function, signature, cc=capability, launch_bounds=kernel.launch_bounds
+    code, _ = runtime.cuda.compile(
+        kernel.function,
+        signature,
+        device=False,
+        abi="numba",
+        cc=capability,
+        output="ltoir",
+        launch_bounds=kernel.launch_bounds,
     )
-    (folder / "kernel.ptx").write_text(ptx)
     card = "sm_{}{}".format(*capability)
-    command = [ptxas(), "-v", f"-arch={card}", "kernel.ptx", "-o", "kernel.cubin"]
-    log = subprocess.run(command, cwd=folder, capture_output=True, text=True, check=True).stderr
+
+    def link(target, **options):
+        arch = card + "a" * (capability >= (9, 0))
+        options = LinkerOptions(arch=arch, link_time_optimization=True, no_cache=True, **options)
+        linker = Linker(ObjectCode.from_ltoir(code), options=options)
+        return linker.link(target).code, linker.get_info_log()
+
+    ptx, log = link("ptx", ptx=True)[0].decode(), link("cubin", verbose=True)[1]
+    # Without these, finding no spills and no float64 would mean nothing.
+    assert ".maxntid" in ptx, ptx
+    assert "bytes spill" in log, log
 
     def total(what):
         return sum(map(int, re.findall(rf"(\d+) {what}", log)))
@@ -114,7 +121,6 @@ def report(kernel, signature, capability, folder):
 
 if __name__ == "__main__":
     part, parts = map(int, sys.argv[1:] or (0, 1))
-    with tempfile.TemporaryDirectory() as folder:
-        for kernel, signature in launched_variants()[part::parts]:
-            for capability in CAPABILITIES:
-                print(json.dumps(report(kernel, signature, capability, Path(folder))), flush=True)
+    for kernel, signature in launched_variants()[part::parts]:
+        for capability in CAPABILITIES:
+            print(json.dumps(report(kernel, signature, capability)), flush=True)

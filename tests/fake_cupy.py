@@ -318,6 +318,21 @@ def _generator(seed):
     )
 
 
+def _in_own_precision(name, **options):
+    """NumPy solves float32 in float64, which would hide the round-off that cuSOLVER has."""
+
+    def solve(matrices):
+        import scipy.linalg
+
+        if matrices.dtype != np.float32 or not matrices.size:
+            return getattr(np.linalg, name)(matrices)
+        if matrices.ndim == 2:
+            return getattr(scipy.linalg, name)(matrices, check_finite=False, **options)
+        return tuple(map(np.stack, zip(*map(solve, matrices), strict=True)))
+
+    return solve
+
+
 def module(name, monkeypatch, **attributes):
     made = types.ModuleType(name)
     made.__spec__ = importlib.machinery.ModuleSpec(name, None)
@@ -335,12 +350,17 @@ def install(monkeypatch):
     cupy.linalg = SimpleNamespace(
         **{name: _on_device(getattr(np.linalg, name), name) for name in LINALG}
     )
+    for name, options in [("eigh", {"driver": "evd"}), ("qr", {"mode": "economic"})]:
+        setattr(cupy.linalg, name, _on_device(_in_own_precision(name, **options), name))
     cupy.lib = SimpleNamespace(stride_tricks=SimpleNamespace(as_strided=_strided))
     cupy.random = SimpleNamespace(default_rng=_generator)
     cupy.get_default_memory_pool = lambda: card
     cupy.cuda = SimpleNamespace(
         Device=Device,
         Stream=Stream,
+        cublas=SimpleNamespace(),
+        cusolver=SimpleNamespace(),
+        cusparse=SimpleNamespace(),
         device=SimpleNamespace(from_pointer=lambda pointer: contextlib.nullcontext()),
         get_current_stream=lambda: card.streams[-1],
         memory=SimpleNamespace(OutOfMemoryError=OutOfMemoryError),

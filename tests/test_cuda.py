@@ -167,6 +167,11 @@ def raiser(error):
         ("numba_cuda", r"numba-cuda is not installed.*\[cuda13\]"),
         ("import", "fails to load, as it does when built for another CUDA.*libcudart"),
         ("nvvm", "cannot load NVVM.*cuda13"),
+        ("numba", r"numba-cuda fails to load \(libnvvm.*cuda13"),
+        *[
+            (name, f"libraries it cannot load.*{name}")
+            for name in ("cublas", "cusolver", "cusparse")
+        ],
         ("driver", "finds no NVIDIA driver"),
         ("old driver", r"built for a newer CUDA than the driver's 12.4.*\[cuda12\]"),
         ("device", "finds no CUDA device.*CUDA_VISIBLE_DEVICES"),
@@ -182,6 +187,12 @@ def test_without_a_gpu_the_error_and_the_config_say_why(
         monkeypatch.setattr(availability, "importlib", failing)
     elif fault == "nvvm":
         monkeypatch.setattr("batchpca_kernels.cuda.runtime.can_compile", lambda: False)
+    elif fault == "numba":
+        monkeypatch.setattr(
+            "batchpca_kernels.cuda.runtime.can_compile", raiser(ImportError("libnvvm.so.4"))
+        )
+    elif fault in ("cublas", "cusolver", "cusparse"):
+        delattr(stand_in.cuda, fault)
     elif fault == "toolkit":
         stand_in.cuda.nvrtc.getVersion = raiser(RuntimeError("libnvrtc.so.13"))
     elif fault in ("driver", "old driver", "device"):

@@ -1,4 +1,4 @@
-"""What the real CuPy, numba-cuda and ptxas can confirm without a GPU."""
+"""What the real CuPy and numba-cuda can confirm without a GPU."""
 
 import importlib.metadata
 import json
@@ -14,8 +14,8 @@ from conftest import ROOT
 _INSTALLED = {distribution.name for distribution in importlib.metadata.distributions()}
 _IS_REQUIRED = bool(os.environ.get("REQUIRE_CUDA_PACKAGES"))
 pytestmark = pytest.mark.skipif(
-    not {"numba-cuda", "nvidia-cuda-nvcc"} <= _INSTALLED and not _IS_REQUIRED,
-    reason="needs CuPy, numba-cuda and ptxas (see .ci/run), but no GPU",
+    not {"numba-cuda", "nvidia-nvjitlink"} <= _INSTALLED and not _IS_REQUIRED,
+    reason="needs CuPy and numba-cuda (see .ci/run), but no GPU",
 )
 
 # A table's mean is kept in float64, and so are the sums that merge a long table's segments.
@@ -28,7 +28,7 @@ fake = fake_cupy.install(pytest.MonkeyPatch())
 
 def missing(ours, theirs):
     for name, value in vars(ours).items():
-        if name.startswith("_") or name == "card":
+        if name.startswith("_") or name in ("card", "cublas", "cusolver", "cusparse"):
             continue
         if not hasattr(theirs, name):
             yield name
@@ -41,6 +41,17 @@ print([
     *missing(fake_cupy.SparseMatrix, cupyx.scipy.sparse.csr_matrix),
     *missing(fake_cupy.Pool, cupy.cuda.MemoryPool),
 ])
+"""
+LIBRARIES = """
+import cupy
+from batchpca import availability
+reason = availability._toolkit_problem(cupy)
+try:
+    import cupyx.cusolver
+except ImportError:
+    print("Failure finding" in reason or reason)
+else:
+    print(reason is None or reason)
 """
 
 
@@ -73,6 +84,10 @@ def test_numpy_is_one_that_numba_cuda_needs_help_with(run_python):
 
 def test_cupy_has_all_that_the_stand_in_offers(run_python):
     assert run_python("-c", NAMES) == "[]\n"
+
+
+def test_cupy_is_usable_only_if_its_solvers_load(run_python):
+    assert run_python("-c", LIBRARIES) == "True\n"
 
 
 def test_the_config_with_the_real_packages(run_python):

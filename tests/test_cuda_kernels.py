@@ -7,7 +7,7 @@ from numpy.testing import assert_allclose, assert_array_equal
 import batchpca as bp
 import reference
 from batchpca.backends.cuda import cusolver, policy
-from batchpca_kernels.cuda import metrics, moments
+from batchpca_kernels.cuda import arguments, metrics, moments, runtime
 from reference import G
 
 
@@ -169,7 +169,6 @@ def cusolver_for_all(monkeypatch):
     ("module", "limit", "value", "calls"),
     [
         (cusolver, "_MOST_MATRICES", 4, [(4, 3, 3), (4, 3, 3), (2, 3, 3)]),
-        (cusolver, "_MOST_ENTRIES", 54, [(6, 3, 3), (4, 3, 3)]),
         (policy, "LARGEST_BATCHED_ORDER", 2, [(3, 3)] * 10),
     ],
 )
@@ -212,6 +211,66 @@ def test_unconverged_results_are_caught(cupy, monkeypatch, routine):
     monkeypatch.setattr(cupy.linalg, routine, unconverged)
     with pytest.raises(bp.InvalidInputError, match="did not converge"):
         bp.spectrum(G(20, 3) * [1, 1e5, 1e5], backend="cuda")
+
+
+@pytest.mark.usefixtures("cusolver_for_all")
+@pytest.mark.parametrize("routine", ["eigh", "svd"])
+def test_what_a_batched_solver_gets_wrong_is_solved_singly(cupy, monkeypatch, routine):
+    exact, singles = getattr(cupy.linalg, routine), []
+
+    def wrong_for_the_last(matrices, **keywords):
+        *values, vectors = exact(matrices, **keywords)
+        if matrices.ndim == 2:
+            singles.append(matrices)
+        else:
+            vectors[-1] += 1e-9
+        return *values, vectors
+
+    monkeypatch.setattr(cupy.linalg, routine, wrong_for_the_last)
+    tables = G(4, 20, 3) * [1, 1e5, 1e5]
+    for item, table in zip(on_gpu(cupy, tables), tables, strict=True):
+        reference.assert_pca(item, table, 3)
+        assert_allclose(item.explained_variance, reference.exact_spectrum(table), 1e-8)
+    assert 1 <= len(singles) <= 2
+
+
+@pytest.mark.parametrize(
+    ("reported", "error", "passes"), [(1, 2e-5, True), (1, 1e-4, False), (4, 2e-5, False)]
+)
+def test_a_value_in_the_noise_needs_only_the_accuracy_of_the_noise(
+    cupy, monkeypatch, reported, error, passes
+):
+    values = np.array([[0.01, 0.3, 0.3, 1]], "f4")
+    found = (
+        cupy.asarray(values + np.float32([error, 0, 0, 0])),
+        cupy.asarray(np.eye(4, dtype="f4")[None]),
+    )
+    monkeypatch.setattr(cupy.linalg, "eigh", lambda matrices: found)
+    solver = cusolver.CuSolver(cupy, np.dtype("f4"), reported)
+    checked = solver.eigh(cupy.asarray(np.diag(values[0])[None]), 1)[0]
+    assert np.isfinite(checked.get()).all() == passes
+
+
+@pytest.mark.usefixtures("float32_first")
+def test_float32_round_off_alone_causes_no_second_try(cupy, monkeypatch):
+    eigh, dtypes = cupy.linalg.eigh, []
+    monkeypatch.setattr(cupy.linalg, "eigh", lambda m: dtypes.append(m.dtype) or eigh(m))
+    tables = (G(2, 390, 130) * np.repeat([6, 1], [5, 125])).astype("f4")
+    for item, table in zip(on_gpu(cupy, tables, 5), tables, strict=True):
+        reference.assert_metrics(item, reference.spectrum(table), 5, rtol=3e-4, atol=1e-13)
+    assert dtypes == [np.float32]
+
+
+def test_one_number_on_the_device_stands_for_all_items(stand_in):
+    numbers = arguments.per_item(stand_in.full(1, 7), np.int64, runtime.Stream(0, stand_in))
+    assert arguments.value_for(numbers._replace(data=numbers.data.get()), 5) == 7
+
+
+def test_a_kernel_is_compiled_for_each_type_of_scalar(stand_in):
+    kernel = runtime.kernel()(lambda number: None)
+    for number in 1, 1.5, 2:
+        kernel(runtime.Stream(0, stand_in), runtime.Grid(1, 1), number)
+    assert len(kernel._compiled) == 2
 
 
 def test_a_matrix_that_ql_gives_up_on_is_solved_again(cupy, monkeypatch):

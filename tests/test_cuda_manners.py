@@ -1,6 +1,7 @@
 """How the CUDA back end behaves on a card: waits, streams, memory and other libraries' arrays."""
 
 import pickle
+import sys
 from types import SimpleNamespace
 
 import numpy as np
@@ -125,7 +126,7 @@ class Foreign:
     """Another library's array on GPU 1, with nothing but what its protocols offer."""
 
     def __init__(self, host):
-        self.host, self.shape, self.ndim = host, host.shape, host.ndim
+        self.host, self.shape, self.ndim, self.dtype = host, host.shape, host.ndim, host.dtype
 
     @classmethod
     def viewing(cls, array, sync=False):
@@ -141,9 +142,13 @@ class Exporting(Foreign):
 class Tensor(Exporting):
     requires_grad = False
 
+    def float(self):
+        return Tensor(self.host.astype(np.float32))
+
 
 class JaxArray(Exporting):
-    pass
+    def astype(self, dtype):
+        return JaxArray(self.host.astype(dtype))
 
 
 class Described(Foreign):
@@ -169,7 +174,7 @@ def libraries(stand_in, monkeypatch):
 
     streams = SimpleNamespace(current_stream=lambda device: SimpleNamespace(cuda_stream=77))
     module("torch", monkeypatch, Tensor=Tensor, from_dlpack=Tensor.viewing, cuda=streams)
-    module("jax", monkeypatch, Array=JaxArray)
+    module("jax", monkeypatch, Array=JaxArray, dtypes=SimpleNamespace(canonicalize_dtype=np.dtype))
     module("jax.dlpack", monkeypatch, from_dlpack=JaxArray.viewing)
     monkeypatch.setattr(cuda, "as_cuda_array", NumbaArray.viewing, raising=False)
     stand_in.cuda.device.from_pointer = lambda pointer: stand_in.cuda.Device(1)
@@ -217,6 +222,35 @@ def test_a_method_is_ordered_on_the_stream_of_its_rows(stand_in, monkeypatch):
         result.transform(stand_in.asarray(G(4, 3)))
         result.transform(G(4, 3))
     assert streams == [stream.ptr, 77]
+
+
+@pytest.mark.usefixtures("libraries")
+@pytest.mark.parametrize("kind", [Tensor, JaxArray, Exporting, None])
+def test_bfloat16_is_widened(stand_in, kind):
+    table = G(9, 3).astype(pytest.importorskip("ml_dtypes").bfloat16)
+    values = bp.spectrum((kind or stand_in.asarray)(table))
+    assert values.dtype == np.float32
+    assert_allclose(values.host, bp.spectrum(table.astype(np.float32)), 1e-6)
+
+
+@pytest.mark.usefixtures("libraries")
+@pytest.mark.parametrize("kind", [Tensor, JaxArray])
+def test_bfloat16_is_widened_before_cupy_sees_it(stand_in, kind):
+    value, seen, view = kind(G(9, 3)), [], stand_in.from_dlpack
+    value.dtype = type("Dtype", (), {"itemsize": 2, "__str__": lambda _: "bfloat16"})()
+    stand_in.from_dlpack = lambda array: seen.append(array.dtype) or view(array)
+    assert_allclose(bp.spectrum(value).host, bp.spectrum(value.host), 1e-5)
+    assert seen == [np.float32]
+
+
+@pytest.mark.usefixtures("libraries")
+@pytest.mark.parametrize(("scale", "is_jax"), [(1, True), (1e25, False), (1e-25, False)])
+def test_what_32_bit_jax_cannot_hold_stays_in_cupy(stand_in, scale, is_jax):
+    sys.modules["jax"].dtypes.canonicalize_dtype = lambda dtype: np.dtype(np.float32)
+    table = (G(9, 3) * scale).astype(np.float32)
+    values = bp.spectrum(JaxArray(table), dtype=np.float64)
+    assert type(values) is (JaxArray if is_jax else stand_in.ndarray)
+    assert_allclose(values.host, bp.spectrum(table, dtype=np.float64), 1e-11)
 
 
 @pytest.mark.usefixtures("libraries")

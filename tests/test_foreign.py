@@ -106,6 +106,14 @@ def check_jax():
     assert bp.spectrum(counts).dtype == jnp.float32
     for labels in [2**40, 2**40 + 1], [0.1, 0.1 + 1e-12]:
         assert bp.pca(bp.groups(counts, labels * 12)).index.tolist() == labels
+    for scale in 1e25, 1e-25:
+        table = X * np.float32(scale)
+        found, expected = (bp.pca(t, 2, dtype=np.float64) for t in (jnp.asarray(table), table))
+        assert isinstance(found.components, jax.Array)
+        for name in FIELDS[:-2]:
+            assert_allclose(np.asarray(getattr(found, name)), getattr(expected, name), 1e-6)
+        errors = found.reconstruction_error(jnp.asarray(table))
+        assert_allclose(errors, expected.reconstruction_error(table), 1e-6)
     jax.config.update("jax_enable_x64", True)
     assert bp.spectrum(counts).dtype == bp.pca(jnp.asarray(X, float)).mean.dtype == jnp.float64
 

@@ -6,6 +6,7 @@ import sys
 from types import ModuleType
 
 _INSUFFICIENT_DRIVER = 35
+_LIBRARIES = ("cublas", "cusolver", "cusparse")
 _working: ModuleType | None = None
 """CuPy, once all has been found in order."""
 
@@ -41,9 +42,11 @@ def _driver_problem(cupy: ModuleType) -> str | None:
 
 
 def _toolkit_problem(cupy: ModuleType) -> str | None:
-    """CuPy loads its compiler only when it needs it, and raises whatever the loader does."""
+    """CuPy loads each library only when it needs it, and raises whatever the loader does."""
     try:
         cupy.cuda.nvrtc.getVersion()
+        for library in _LIBRARIES:
+            getattr(cupy.cuda, library)
     except Exception as error:
         major = _built_for(cupy)
         return (
@@ -51,6 +54,18 @@ def _toolkit_problem(cupy: ModuleType) -> str | None:
             f"({_one_line(error)}); {_install(major)}"
         )
     return None
+
+
+def _numba_problem(cupy: ModuleType) -> str | None:
+    remedy = _install(_built_for(cupy))
+    if importlib.util.find_spec("numba_cuda") is None:
+        return f"numba-cuda is not installed; {remedy}"
+    try:
+        can_compile = importlib.import_module("batchpca_kernels.cuda.runtime").can_compile()
+    except Exception as error:
+        # Beside a numba or NumPy that it does not know, it fails in any way.
+        return f"numba-cuda fails to load ({_one_line(error)}); {remedy}"
+    return None if can_compile else f"numba-cuda cannot load NVVM, its compiler; {remedy}"
 
 
 def _built_for(cupy: ModuleType) -> int:
@@ -75,12 +90,8 @@ def problem() -> str | None:
             f"CuPy fails to load, as it does when built for another CUDA ({_one_line(error)}); "
             f"uninstall it and, {_install()}"
         )
-    if reason := _driver_problem(cupy) or _toolkit_problem(cupy):
+    if reason := _driver_problem(cupy) or _toolkit_problem(cupy) or _numba_problem(cupy):
         return reason
-    if importlib.util.find_spec("numba_cuda") is None:
-        return f"numba-cuda is not installed; {_install(_built_for(cupy))}"
-    if not importlib.import_module("batchpca_kernels.cuda.runtime").can_compile():
-        return f"numba-cuda cannot load NVVM, its compiler; {_install(_built_for(cupy))}"
     _working = cupy
     return None
 

@@ -40,19 +40,43 @@ def refuse_gradients(value: Any, name: str) -> None:
         )
 
 
+def _is_short_float(array: Any) -> bool:
+    return bool(array.dtype.itemsize < 4) and "float" in str(array.dtype)
+
+
+def _is_unknown_float(array: Any) -> bool:
+    """Whether it holds bfloat16 or shorter floats, which NumPy lacks."""
+    return _is_short_float(array) and str(array.dtype).removeprefix("torch.") != "float16"
+
+
+def _as_float32(array: Any) -> Any:
+    return array.float() if kind_of(array) == "torch" else array.astype(np.float32)
+
+
 def as_numpy_array(value: Any, name: str) -> Any:
-    """View a torch or JAX array on the CPU. NumPy has no bfloat16, which becomes float32."""
+    """View a torch or JAX array on the CPU. Shorter floats than float32 are widened."""
     refuse_gradients(value, name)
-    if kind_of(value) == "torch":
-        is_short = value.is_floating_point() and value.itemsize < 4
-        return (value.float() if is_short else value).resolve_conj().resolve_neg().numpy()
-    array, jnp = np.asarray(value), sys.modules["jax"].numpy
-    is_short = jnp.issubdtype(array.dtype, jnp.floating) and array.itemsize < 4
-    return array.astype(np.float32) if is_short else array
+    if _is_short_float(value):
+        value = _as_float32(value)
+    is_tensor = kind_of(value) == "torch"
+    return value.resolve_conj().resolve_neg().numpy() if is_tensor else np.asarray(value)
+
+
+def _holds_range(array: Any, kind: Kind) -> bool:
+    """Whether `kind` keeps the size of each number; by default JAX rounds floats to 32 bits."""
+    if kind != "jax" or array.dtype != np.float64:
+        return True
+    if importlib.import_module("jax").dtypes.canonicalize_dtype(array.dtype) == array.dtype:
+        return True
+    sizes, limits = abs(array), np.finfo(np.float32)
+    too_large = (sizes > float(limits.max)) & (sizes < np.inf)
+    return not (too_large | ((sizes > 0) & (sizes < float(limits.tiny)))).any()
 
 
 def exported_from_host(array: Any, kind: Kind) -> Any:
-    """Return a NumPy array or scalar as one of torch or JAX, on the CPU."""
+    """Return a NumPy array or scalar as one of torch or JAX, on the CPU, if that can hold it."""
+    if not _holds_range(array, kind):
+        return array
     library = importlib.import_module(kind)
     if kind == "torch":
         # A tensor can be written to, and has no negative strides.
@@ -89,15 +113,28 @@ def _uses_dlpack(value: Any) -> bool:
 
 def stream_of(value: Any) -> int | None:
     """Return the stream that a device array says it is ordered on."""
-    return None if _uses_dlpack(value) else value.__cuda_array_interface__.get("stream")
+    if kind_of(value) is None or _uses_dlpack(value):
+        return None
+    stream: int | None = value.__cuda_array_interface__.get("stream")
+    return stream
 
 
 def as_cupy_array(value: Any, name: str) -> Any:
-    """View a device array on its own device; `cupy.asarray` alone copies it to the current one."""
-    if kind_of(value) is None:
-        return value
-    cupy = importlib.import_module("cupy") if "cupy" in sys.modules else require_cupy()
+    """View a device array, or copy it to float32 if NumPy lacks its kind of float."""
     refuse_gradients(value, name)
+    # CuPy takes bfloat16 only where ml_dtypes is installed.
+    if kind_of(value) in ("torch", "jax") and _is_unknown_float(value):
+        value = _as_float32(value)
+    array = value if kind_of(value) is None else _cupy_view(value)
+    if not _is_unknown_float(array):
+        return array
+    with array.device:
+        return _as_float32(array)
+
+
+def _cupy_view(value: Any) -> Any:
+    """View an array on its own device; `cupy.asarray` alone copies it to the current one."""
+    cupy = importlib.import_module("cupy") if "cupy" in sys.modules else require_cupy()
     if _uses_dlpack(value):
         return cupy.from_dlpack(value)
     # CuPy would wait for the array's stream, on which our work is ordered anyway.
@@ -108,8 +145,8 @@ def as_cupy_array(value: Any, name: str) -> Any:
 
 
 def exported(array: Any, kind: Kind, numba_stream: Any) -> Any:
-    """Return a CuPy array as one of `kind`, ordered after the current stream."""
-    if kind == "other":
+    """Return a CuPy array as one of `kind`, if that can hold it, after the current stream."""
+    if kind == "other" or not _holds_range(array, kind):
         return array
     # JAX takes no other layout, nor a slice that starts anywhere; torch no negative strides.
     if not array.flags.c_contiguous or (kind == "jax" and array.data.ptr % _XLA_ALIGNMENT):

@@ -54,20 +54,23 @@ class PerItem(NamedTuple):
     """A number for each item, or a `constant` for all, which needs no copy to the device."""
 
     data: Array
-    varies: bool
+    step: int
+    is_constant: bool
     constant: float
 
 
 def per_item(values: Array, dtype: type, stream: Stream) -> PerItem:
     """Describe a host or device array that has one entry for each item, or one for all."""
     if isinstance(values, np.ndarray) and len(values) == 1:
-        return PerItem(np.empty(0, dtype), False, float(values[0]))
-    return PerItem(stream.xp.asarray(values.astype(dtype)), True, 0.0)
+        return PerItem(np.empty(0, dtype), 0, True, float(values[0]))
+    return PerItem(stream.xp.asarray(values.astype(dtype)), int(len(values) > 1), False, 0.0)
 
 
 @shared
 def value_for(numbers: PerItem, item: int) -> Value:
-    return numbers.data[item] if numbers.varies else as_element(numbers.data, numbers.constant)
+    if numbers.is_constant:
+        return as_element(numbers.data, numbers.constant)
+    return numbers.data[item * numbers.step]
 
 
 class Slots(NamedTuple):

@@ -35,7 +35,7 @@ class Segments(NamedTuple):
     packed: Array
     means: Rows
     """Followed by the segment's weight, unless it is the whole table."""
-    count: int
+    per_slot: int
 
 
 def empty_segments(
@@ -56,15 +56,15 @@ def _merge(
 ) -> None:
     p = origins.width
     part, element = divmod(cuda.blockIdx.x * cuda.blockDim.x + cuda.threadIdx.x, p * p)
-    slot, group = divmod(part, target.count)
+    slot, group = divmod(part, target.per_slot)
     i, j = divmod(element, p)
     if slot >= slot_count(slots) or j > i:
         return
     item, element = item_in(slots, slot), row_start(i) + j
     seen = mean_i = mean_j = total = 0.0
     moves = False
-    for segment in range(group * _FAN_IN, min((group + 1) * _FAN_IN, source.count)):
-        index = slot * source.count + segment
+    for segment in range(group * _FAN_IN, min((group + 1) * _FAN_IN, source.per_slot)):
+        index = slot * source.per_slot + segment
         means = row_of(source.means, index)
         rows = means[p]
         if rows > 0.0:
@@ -78,7 +78,7 @@ def _merge(
     if i == j:
         if moves and total < by_precision(as_element(target.packed, 0), SAFE_SMALLESTS):
             suspect[item] = 1
-        if target.count > 1:
+        if target.per_slot > 1:
             row_of(target.means, part)[i] = mean_i
             if i == 0:
                 row_of(target.means, part)[p] = seen
@@ -91,9 +91,11 @@ def merge(
 ) -> Array:
     """Return each item's packed scatter, and fill `mean` if it has columns."""
     p, real = origins.width, segments.packed.dtype
-    while segments.count > 1:
-        merged = empty_segments(stream, slots, math.ceil(segments.count / _FAN_IN), p, real, mean)
-        grid = covering(slots.most * merged.count * p * p)
+    while segments.per_slot > 1:
+        merged = empty_segments(
+            stream, slots, math.ceil(segments.per_slot / _FAN_IN), p, real, mean
+        )
+        grid = covering(slots.most * merged.per_slot * p * p)
         _merge(stream, grid, origins, slots, segments, merged, suspect)
         segments = merged
     return segments.packed

@@ -85,10 +85,11 @@ def _address(array: Array) -> Any:
 
 
 def _lowered(values: Any, dtypes: list[Any]) -> list[Any]:
-    """Replace the arrays by their addresses, and note their dtypes."""
+    """Replace the arrays by their addresses, and note their dtypes and the scalars' types."""
     lowered = []
     for value in values:
         if type(value) in _SCALARS:
+            dtypes.append(type(value))
             lowered.append(value)
         elif isinstance(value, tuple):
             lowered.append(tuple.__new__(type(value), _lowered(value, dtypes)))
@@ -107,10 +108,9 @@ def _numba_type(value: Any) -> Any:
 
 
 class Kernel:
-    """A kernel that is compiled at its first call for each set of dtypes, and cached on disk.
+    """A kernel that is compiled at its first call for each set of types, and cached on disk.
 
     Its arguments are arrays, which arrive as pointers, and Python scalars and tuples of these.
-    Every call must give a scalar the same Python type.
     """
 
     def __init__(

@@ -154,7 +154,7 @@ class CudaEngine:
     def __init__(self, job: Job, cupy: Namespace, from_host: bool) -> None:
         self._job = job
         self.xp = cupy
-        self.linalg: LinearAlgebra = CuSolver(cupy)
+        self.linalg: LinearAlgebra = CuSolver(cupy, retries=True)
         self._pipeline = Pipeline(cupy) if from_host else None
 
     def for_each_tile(self, work: Callable[[slice], None]) -> None:
@@ -198,7 +198,7 @@ class CudaEngine:
                 )
             )
             real = FLOAT32 if tries_single else FLOAT64
-            linalg = (_GramSolver if tile.is_wide else CuSolver)(self.xp, real)
+            linalg = (_GramSolver if tile.is_wide else CuSolver)(self.xp, real, job.reported)
             solve_ordinary(
                 tile._replace(real=real).located(),
                 options,
