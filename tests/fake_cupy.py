@@ -321,11 +321,11 @@ def _generator(seed):
 def _in_own_precision(name, **options):
     """NumPy solves float32 in float64, which would hide the round-off that cuSOLVER has."""
 
-    def solve(matrices):
+    def solve(matrices, *args):
         import scipy.linalg
 
-        if matrices.dtype != np.float32 or not matrices.size:
-            return getattr(np.linalg, name)(matrices)
+        if matrices.dtype != np.float32 or not matrices.size or args:
+            return getattr(np.linalg, name)(matrices, *args)
         if matrices.ndim == 2:
             return getattr(scipy.linalg, name)(matrices, check_finite=False, **options)
         return tuple(map(np.stack, zip(*map(solve, matrices), strict=True)))
