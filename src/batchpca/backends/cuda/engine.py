@@ -23,6 +23,7 @@ from batchpca_kernels.cuda import (
     metrics,
     moments,
     orthonormal,
+    packing,
     running,
     screening,
     thread_solver,
@@ -94,7 +95,7 @@ def _run_kernels(
 ) -> None:
     p, real = tile.data.shape[2], np.dtype(tile.real)
     if tile.counts is None:
-        packed = moments.pack(stream, tile.data, slots, bounds.negative, real, suspect)
+        packed = packing.pack(stream, tile.data, slots, bounds.negative, real, suspect)
     else:
         packed = moments.scatter(
             stream, _source(stream, tile), slots, options.center, real, out.mean, suspect
@@ -153,7 +154,7 @@ class CudaEngine:
     def __init__(self, job: Job, cupy: Namespace, from_host: bool) -> None:
         self._job = job
         self.xp = cupy
-        self.linalg: LinearAlgebra = CuSolver(cupy)
+        self.linalg: LinearAlgebra = CuSolver(cupy, retries=True)
         self._pipeline = Pipeline(cupy) if from_host else None
 
     def for_each_tile(self, work: Callable[[slice], None]) -> None:
@@ -197,7 +198,7 @@ class CudaEngine:
                 )
             )
             real = FLOAT32 if tries_single else FLOAT64
-            linalg = (_GramSolver if tile.is_wide else CuSolver)(self.xp, real)
+            linalg = (_GramSolver if tile.is_wide else CuSolver)(self.xp, real, job.reported)
             solve_ordinary(
                 tile._replace(real=real).located(),
                 options,
