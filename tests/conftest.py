@@ -1,3 +1,4 @@
+import collections
 import os
 import subprocess
 import sys
@@ -10,7 +11,7 @@ import pytest
 from hypothesis import HealthCheck, settings
 
 import batchpca as bp
-from batchpca import availability
+from batchpca import availability, loading
 from batchpca.backends.cuda import costs, policy
 
 ON_GPU = os.environ["NUMBA_ENABLE_CUDASIM"] == "0"
@@ -35,6 +36,10 @@ def default_settings(monkeypatch):
         monkeypatch.delenv(name, raising=False)
     # Host arrays stay on the CPU unless a test says otherwise, whatever ran before it.
     monkeypatch.setattr(costs, "CALL_SECONDS", float("inf"))
+    # Nor does a small job's engine depend on that.
+    monkeypatch.setattr(loading, "_loaded", set())
+    monkeypatch.setattr(loading, "_calls_without", set())
+    monkeypatch.setattr(loading, "_seconds_without", collections.defaultdict(float))
     yield
     bp.set_num_threads(None)
 

@@ -21,9 +21,10 @@ diag empty exp flatnonzero frexp full isfinite isinf isnan ldexp log maximum min
 ones sign sort sqrt stack searchsorted tile tril
 subtract take_along_axis unique unravel_index where zeros
 """.split()  # noqa: SIM905
-LINALG = ["cholesky", "eigh", "eigvalsh", "qr", "svd"]
+LINALG = ["cholesky", "eigh", "eigvalsh", "qr", "slogdet", "svd"]
 METHODS = """
-all any argmax astype copy cumsum diagonal max min ravel reshape sum swapaxes take tolist view
+all any argmax argmin astype copy cumsum diagonal max min ravel reshape sum swapaxes take
+tolist view
 """.split()  # noqa: SIM905
 SPARSE_METHODS = """
 astype copy max min sum_duplicates toarray tocsr __getitem__ __matmul__ __sub__

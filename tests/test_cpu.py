@@ -9,7 +9,7 @@ import pytest
 
 import batchpca as bp
 import reference
-from batchpca import loading, threads
+from batchpca import threads
 from conftest import ROOT
 from reference import G, S
 
@@ -36,8 +36,7 @@ def with_peak_memory(call):
         ((3_000, 6, 300), "LaneEngine"),
     ],
 )
-def test_the_engine_follows_the_size(shape, expected, engines_used, monkeypatch):
-    monkeypatch.setattr(loading, "_loaded", set())
+def test_the_engine_follows_the_size(shape, expected, engines_used):
     bp.set_num_threads(2)
     tables = G(*shape)
     result = bp.pca(tables, 2)

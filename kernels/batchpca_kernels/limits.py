@@ -16,6 +16,9 @@ GRADED_SPREAD = 1e4
 # An error of a few EPSILON x e1 is under 1e-8 of any eigenvalue above this share of e1.
 RESOLVED_SHARE = 1e-6
 
+# Far below the 1e-8 promised for each eigenvalue, so that errors cannot plausibly cancel to it.
+DETERMINANT_TOLERANCE = 2e-11
+
 # Moments and a solve in float32 are off by about 1e-6 x e1 at worst, which is well under 1e-3 of
 # any variance above this share of e1.
 FLOAT32_RESOLVED_SHARE = 4e-3

@@ -10,7 +10,7 @@ import numpy as np
 import batchpca as bp
 from batchpca.arrays import Array
 from batchpca.extras import require
-from batchpca.frames import _check_digits
+from batchpca.frames import check_digits
 from batchpca.numerics.model import Fit, model_for
 from batchpca.origin import Origin
 from batchpca.projection import Projection
@@ -375,7 +375,7 @@ def _check_frame_digits(frame: Any, table: Array) -> None:
     types = list(frame.schema.types if is_arrow else getattr(frame, "dtypes", ()))
     if long := {own for own in set(types) if _LONG_NUMBER.search(str(own))}:
         names = tuple(frame.column_names if is_arrow else frame.columns)
-        _check_digits(table, [i for i, own in enumerate(types) if own in long], names, "X")
+        check_digits(table, [i for i, own in enumerate(types) if own in long], names, "X")
 
 
 def _as_table(X: Any, estimator: PCA, least_columns: int = 1) -> Array:

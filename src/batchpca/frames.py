@@ -154,7 +154,7 @@ def _numbers(frame: Frame, places: list[int] | None, names: Names, name: str) ->
     array = frame.to_numpy(places, np.dtype(np.float64) if is_wide else shared_dtype(usable))
     long = {own for own, dtype in dtypes.items() if dtype is not None and _outruns_floats(dtype)}
     if long and array.dtype == np.float64 and len(array):
-        _check_digits(array, [i for i, own in enumerate(types) if own in long], names, name)
+        check_digits(array, [i for i, own in enumerate(types) if own in long], names, name)
     return array
 
 
@@ -169,7 +169,7 @@ def _outruns_floats(dtype: DType) -> bool:
     return dtype is WIDE_NUMBER or (dtype.kind in "iu" and dtype.itemsize == 8)
 
 
-def _check_digits(array: Any, places: list[int], names: Names, name: str) -> None:
+def check_digits(array: Any, places: list[int], names: Names, name: str) -> None:
     for i in places:
         # These reductions pass over NaN.
         if max(np.fmax.reduce(array[:, i]), -np.fmin.reduce(array[:, i])) >= _EXACT_INTEGERS:

@@ -20,7 +20,7 @@ from batchpca.frames import Names, Wanted, places_among, places_of, read_frame
 from batchpca.numerics.model import Fit, model_for, scales
 from batchpca.origin import Origin, origin_of, read_array
 from batchpca.projection import Projection
-from batchpca.tidy import tidy_frame
+from batchpca.tidy import PER_COMPONENT, tidy_frame
 from batchpca_kernels.records import Operation
 
 
@@ -180,11 +180,7 @@ class QualityMetrics(_Result):
     """`(...)`: each group's label, the number or label of each window's last row, or the pandas
     index of a frame of spectra; else None."""
 
-    _PER_COMPONENT: ClassVar[tuple[str, ...]] = (
-        "explained_variance",
-        "explained_variance_ratio",
-        "cumulative_ratio",
-    )
+    _PER_COMPONENT: ClassVar[tuple[str, ...]] = PER_COMPONENT
 
     _ROWS_PER: ClassVar[tuple[str, ...]] = ("component", "item")
 

@@ -10,7 +10,7 @@ from batchpca import libraries
 from batchpca.arrays import Array
 from batchpca.frames import Heading
 
-_PER_COMPONENT = ("explained_variance", "explained_variance_ratio", "cumulative_ratio")
+PER_COMPONENT = ("explained_variance", "explained_variance_ratio", "cumulative_ratio")
 _PER_ITEM = ("noise_variance", "total_variance", "n_samples")
 
 Columns = list[tuple[Hashable, Any]]
@@ -69,7 +69,7 @@ def _components(flat: dict[str, Array]) -> tuple[Array, Columns]:
     lengths = np.maximum(kept, 1)
     items = np.repeat(np.arange(len(kept)), lengths)
     numbers = np.arange(len(items)) - (lengths.cumsum() - lengths)[items] + (kept[items] > 0)
-    metrics = [(name, _of_kept(flat, name, items, numbers)) for name in _PER_COMPONENT]
+    metrics = [(name, _of_kept(flat, name, items, numbers)) for name in PER_COMPONENT]
     return items, [("component", numbers), *metrics]
 
 

@@ -5,11 +5,12 @@ but not when a variable is almost uncorrelated with the next, or when many share
 """
 
 from batchpca_kernels.common.householder import dot, row_start
-from batchpca_kernels.common.ops import Flag, Values, filled, inverse_sqrt, select, shared
+from batchpca_kernels.common.ops import Flag, Value, Values, filled, inverse_sqrt, select, shared
+from batchpca_kernels.common.resolution import resolved_share
 from batchpca_kernels.common.sorting import sort_ascending
+from batchpca_kernels.limits import DETERMINANT_TOLERANCE
 
-# Far below the 1e-8 promised for each eigenvalue, so that errors cannot plausibly cancel to it.
-_TOLERANCE = 2e-11
+shared(resolved_share)
 
 
 @shared
@@ -23,6 +24,24 @@ def order_by_size(matrix: Values, p: int, deviations: Values, order: Values, cop
             row[j] = matrix[0.5 * high * (high + 1.0) + min(order[i], order[j])]
     for j in range(row_start(p)):
         matrix[j] = copy[j]
+
+
+@shared
+def resolves(
+    values: Values, first: int, step: int, p: int, rank: Value, reported: int, share: Value
+) -> Flag:
+    """Whether every variance that is reported is at least `share` of the largest eigenvalue.
+
+    The p eigenvalues descend from `first` in steps. The smallest variance is the noise's, or the
+    last that the rank allows.
+    """
+    tail = count = filled(share, 0.0)
+    start = min(rank - filled(share, 1.0), filled(share, reported))
+    for j in range(p):
+        counts = (start <= filled(share, j)) & (rank > filled(share, j))
+        tail += select(counts, filled(share, values[first + j * step]), 0.0)
+        count += select(counts, filled(share, 1.0), 0.0)
+    return tail >= share * filled(share, values[first]) * count
 
 
 @shared
@@ -42,4 +61,4 @@ def matches_determinant(matrix: Values, p: int, ascending: Values, factor: Value
         pivot = select(varies, source[i] - dot(row, row, i), 1.0)
         row[i] = inverse_sqrt(pivot)
         ratio *= select(varies, ascending[i], 1.0) * row[i] * row[i]
-    return abs(ratio - 1.0) <= _TOLERANCE
+    return abs(ratio - 1.0) <= DETERMINANT_TOLERANCE

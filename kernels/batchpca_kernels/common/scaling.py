@@ -15,10 +15,7 @@ from batchpca_kernels.common.ops import (
     sqrt,
 )
 from batchpca_kernels.common.ql import NEGLIGIBLE
-from batchpca_kernels.common.resolution import resolved_share
 from batchpca_kernels.limits import GRADED_SPREAD, SAFE_LARGESTS, SAFE_SMALLESTS
-
-shared_inline(resolved_share)
 
 
 @shared_inline
@@ -80,12 +77,6 @@ def normalise(
             work[i] = standardizer(deviations[i])
         scale_row(row, i, factor, standardize, work)
     return unit, safe, graded
-
-
-@shared_inline
-def is_deep(ascending: Values, p: int) -> Flag:
-    """Whether Householder and QL may have lost the small eigenvalues of a graded matrix."""
-    return ascending[0] < filled(ascending[0], resolved_share(p)) * ascending[p - 1]
 
 
 @shared_inline

@@ -11,12 +11,13 @@ from typing import Any
 from batchpca_kernels.common import grading, householder, jacobi, ql, scaling
 from batchpca_kernels.common.householder import row_start
 from batchpca_kernels.common.ops import Flag, Value, Values, any_item, select
+from batchpca_kernels.common.resolution import resolved_share
 from batchpca_kernels.common.signs import fix_sign
 from batchpca_kernels.common.sorting import sort_ascending
 from batchpca_kernels.cpu.buffer import narrow, part, wide
 from batchpca_kernels.cpu.compiler import Array, Input, Output, Scratch, helper, kernel
 from batchpca_kernels.cpu.transfer import flag_unless, group_at, per_item, write_run
-from batchpca_kernels.cpu.vector import NARROW, PARTS, WIDE
+from batchpca_kernels.cpu.vector import NARROW, PARTS, WIDE, repeated
 from batchpca_kernels.records import Bounds
 
 _VECTORS_PER_REPLAY = 4
@@ -61,6 +62,7 @@ def _solve(
     p: int,
     divisors: Input,
     ranks: Input,
+    reported: int,
     standardize: bool,
     bounds: tuple[float, float, float],
     tie: float,
@@ -119,7 +121,12 @@ def _solve(
             for j in range(p):
                 values[j] = part(diagonal, g)[j]
             matrix, rows = copies[g * size :], values[p:]
-            doubtful = (graded[g] > 0.0) & scaling.is_deep(values, p)
+            doubtful, rank = graded[g] > 0.0, per_item(ranks, first)
+            if any_item(doubtful):
+                share = repeated(resolved_share(p))
+                doubtful &= not grading.resolves(
+                    values, p - 1, -1, p, min(rank, p), reported, share
+                )
             if any_item(doubtful):
                 doubtful &= not grading.matches_determinant(matrix, p, values, matrices[g * size :])
             if any_item(doubtful):
@@ -137,7 +144,7 @@ def _solve(
                 values,
                 p,
                 units[g],
-                per_item(ranks, first),
+                rank,
                 bounds,
                 work,
                 group_at(values_out, first),
@@ -155,6 +162,7 @@ def solve(
     p: int,
     divisors: Array,
     ranks: Array,
+    reported: int,
     standardize: bool,
     bounds: Bounds,
     tie: float,
@@ -167,7 +175,8 @@ def solve(
     """Solve `packed / divisors`, destroying it.
 
     Fills the first p columns of `values`, descending and zero from `ranks` on, all rows of
-    `components`, and `deviations` if it has columns.
+    `components`, and `deviations` if it has columns. Of the values after the first `reported`,
+    only the mean is sure to be accurate for its own size.
     """
     # Room for four sweeps an eigenvalue, where two are usual, and more for tiny matrices.
     log = 4 * p * (p + 8) if components.shape[1] else 0
@@ -179,6 +188,7 @@ def solve(
         p,
         divisors,
         ranks,
+        reported,
         standardize,
         tuple(bounds),
         tie,

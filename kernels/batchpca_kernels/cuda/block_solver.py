@@ -11,8 +11,10 @@ from typing import NamedTuple
 import numpy as np
 
 from batchpca_kernels.common import householder, ql, scaling
+from batchpca_kernels.common.grading import resolves
 from batchpca_kernels.common.householder import dot, row_start
 from batchpca_kernels.common.ops import Values, filled, reciprocal
+from batchpca_kernels.common.resolution import resolved_share
 from batchpca_kernels.common.sorting import sort_ascending
 from batchpca_kernels.cuda import block_jacobi
 from batchpca_kernels.cuda.arguments import (
@@ -29,7 +31,6 @@ from batchpca_kernels.cuda.problem import (
     Problem,
     Solution,
     divisor_for,
-    resolves,
     write_component,
     write_values,
 )
@@ -46,7 +47,6 @@ from batchpca_kernels.cuda.runtime import (
     threads_sharing,
     whole_warps,
 )
-from batchpca_kernels.limits import RESOLVED_SHARE
 
 
 class _Scratch(NamedTuple):
@@ -165,8 +165,8 @@ def _find_values(problem: Problem, pitch: int, scratch: _Scratch, out: Solution)
     for j in range(p if scratch.capacity else 0):
         bands[j] = off[j]
     write_values(diagonal, p, unit, problem, out, item)
-    rank, share = min(value_for(problem.ranks, item), p), filled(unit, RESOLVED_SHARE)
-    if resolves(diagonal, p - 1, -1, rank, problem.reported, share):
+    rank, share = min(value_for(problem.ranks, item), p), filled(unit, resolved_share(p))
+    if resolves(diagonal, p - 1, -1, p, filled(unit, rank), problem.reported, share):
         scratch.graded[slot] = False
 
 

@@ -2,7 +2,7 @@
 
 from typing import NamedTuple
 
-from batchpca_kernels.common.ops import Flag, Value, Values, filled, shared
+from batchpca_kernels.common.ops import Value, Values, shared
 from batchpca_kernels.common.scaling import restore_values
 from batchpca_kernels.common.signs import fix_sign
 from batchpca_kernels.cuda.arguments import PerItem, Rows, Slots, row_of, value_for
@@ -47,19 +47,6 @@ def write_values(
     rank = value_for(problem.ranks, item)
     if not restore_values(ascending, p, unit, rank, problem.bounds, row_of(out.values, item)):
         out.suspect[item] = 1
-
-
-@shared
-def resolves(values: Values, first: int, step: int, rank: int, reported: int, share: Value) -> Flag:
-    """Whether every variance that is reported is at least `share` of the largest eigenvalue.
-
-    The eigenvalues descend from `first` in steps. The smallest variance is the noise's, or the
-    last that the rank allows.
-    """
-    start, tail = max(min(reported, rank - 1), 0), filled(share, 0.0)
-    for j in range(start, rank):
-        tail += filled(share, values[first + j * step])
-    return tail >= share * filled(share, values[first]) * filled(share, rank - start)
 
 
 @shared

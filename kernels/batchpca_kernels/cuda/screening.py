@@ -2,9 +2,9 @@
 
 import numpy as np
 
+from batchpca_kernels.common.grading import resolves
 from batchpca_kernels.cuda.arguments import PerItem, Rows, Slots, row_of, rows_of, value_for
 from batchpca_kernels.cuda.pointers import Pointer, take_ticket
-from batchpca_kernels.cuda.problem import resolves
 from batchpca_kernels.cuda.runtime import Array, Stream, covering, cuda, kernel
 from batchpca_kernels.limits import FLOAT32_RESOLVED_SHARE
 
@@ -22,7 +22,7 @@ def _screen(
     if item >= count:
         return
     rank, share = min(value_for(ranks, item), values.width), np.float32(FLOAT32_RESOLVED_SHARE)
-    if flags[item] or not resolves(row_of(values, item), 0, 1, rank, reported, share):
+    if flags[item] or not resolves(row_of(values, item), 0, 1, p, float(rank), reported, share):
         flags[item] = 1
         listed[1 + take_ticket(listed)] = item
 

@@ -113,6 +113,7 @@ class LaneEngine(HostEngine):
                 p,
                 tile.divisors,
                 tile.ranks,
+                self._job.reported or p,
                 options.standardize,
                 precision.bounds,
                 precision.tie,
@@ -149,6 +150,7 @@ class LaneEngine(HostEngine):
             n,
             divisors,
             ranks,
+            n,
             False,
             precision.bounds,
             precision.tie,
@@ -171,7 +173,9 @@ class LaneEngine(HostEngine):
 
         # Standardized columns share one unit.
         graded = (
-            np.arange(0) if options.standardize else unresolved(out.values, deviations**2, ranks)
+            np.arange(0)
+            if options.standardize
+            else unresolved(out.values, deviations, ranks, self._job.reported)
         )
         self._solve_graded(tile, options, graded, out, suspect)
 

@@ -12,11 +12,11 @@ import batchpca as bp
 from batchpca.cli.analysis import Analysis
 from batchpca.cli.terminal import printable
 from batchpca.numerics.tile import spans_of
-from batchpca.tidy import _PER_COMPONENT
+from batchpca.tidy import PER_COMPONENT
 
 MOST_ITEMS_SHOWN = 20
 
-_METRICS = (*_PER_COMPONENT, "noise_variance", "total_variance", "n_components", "valid", "status")
+_METRICS = (*PER_COMPONENT, "noise_variance", "total_variance", "n_components", "valid", "status")
 _MODEL = ("n_samples", "components", "mean", "scale")
 _FORMULA = re.compile(r"\s*[=+\-@]")
 _NUMBER = re.compile(r"[-+]?[0-9]+(\.[0-9]+)?")
@@ -38,7 +38,7 @@ def _items(analysis: Analysis, names: Iterable[str]) -> Iterator[dict[str, Any]]
         fields |= {name: _listed(array[chunk]) for name, array in arrays.items()}
         for values in zip(*fields.values(), strict=True):
             item = dict(zip(fields, values, strict=True))
-            for name in item.keys() & {*_PER_COMPONENT, "components"}:
+            for name in item.keys() & {*PER_COMPONENT, "components"}:
                 del item[name][item["n_components"] :]
             yield item
 
@@ -46,7 +46,7 @@ def _items(analysis: Analysis, names: Iterable[str]) -> Iterator[dict[str, Any]]
 def _components(item: dict[str, Any]) -> list[tuple[Any, ...]]:
     if not item["valid"]:
         return []
-    columns = [item[name] for name in _PER_COMPONENT]
+    columns = [item[name] for name in PER_COMPONENT]
     return [(j, *numbers) for j, numbers in enumerate(zip(*columns, strict=True), 1)]
 
 
@@ -85,7 +85,7 @@ def as_summary(analysis: Analysis) -> Iterator[str]:
         return line.format(name, *(f"{x:.6g}" for x in np.percentile(values, [0, 5, 50, 95, 100])))
 
     yield spread("n_components", counts)
-    for name in _PER_COMPONENT:
+    for name in PER_COMPONENT:
         for j in range(counts.max()):
             # Items that keep fewer components hold padding there.
             yield spread(f"{name} {j + 1}", analysis.flat(name)[:, j][valid][counts > j])
@@ -110,7 +110,7 @@ def _csv_line(values: Iterable[Any]) -> str:
 def as_csv(analysis: Analysis) -> Iterator[str]:
     heading = [analysis.item_heading] * bool(analysis.result.shape)
     shared = "noise_variance", "total_variance"
-    yield _csv_line([*heading, "component", *_PER_COMPONENT, *shared, "status"])
+    yield _csv_line([*heading, "component", *PER_COMPONENT, *shared, "status"])
     for item in _items(analysis, _METRICS):
         start = _cell(item["index"]) + "," if heading else ""
         end = _csv_line([*map(item.get, shared), bp.Status(item["status"]).name])

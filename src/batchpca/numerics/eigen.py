@@ -13,7 +13,12 @@ from batchpca.numerics.tables import Tables, scales_of
 from batchpca.numerics.tile import Options, Tile
 from batchpca.precision import FLOAT32, FLOAT64, natural_dtype
 from batchpca_kernels.common.resolution import resolved_share
-from batchpca_kernels.limits import GRADED_SPREAD, RESOLVED_SHARE, SAFE_SMALLEST
+from batchpca_kernels.limits import (
+    DETERMINANT_TOLERANCE,
+    GRADED_SPREAD,
+    RESOLVED_SHARE,
+    SAFE_SMALLEST,
+)
 
 # A factor F stands for a covariance C when F'F - C is below this share of C's largest eigenvalue.
 _FACTOR_TOLERANCE = {FLOAT64: 5e-13, FLOAT32: 1e-6}
@@ -22,6 +27,7 @@ _SMALL_SINGULAR_VALUE = 1e-5
 # Within what any dtype allows for a negative eigenvalue.
 _DEFINITE_SLACK = 1e-6
 _REFINING_COPIES = 14
+_NO_ITEMS: Array = ()
 _NEEDS_LESS = (
     "ask pca for a small integer n_components, without keep_spectrum, which needs far less"
 )
@@ -39,11 +45,18 @@ class Solution(NamedTuple):
     """`(b, p)`, before any standardizing."""
 
 
-def is_deep(values: Array, ranks: Array) -> Array:
-    """Whether a plain solve may have lost the small eigenvalues, if an item `is_graded`."""
-    xp = namespace(values)
-    last = xp.clip(ranks, 1, values.shape[1]).astype(np.int64) - 1
-    return values[xp.arange(len(values)), last] < resolved_share(last + 1) * values[:, 0]
+def is_deep(values: Array, ranks: Array, reported: int = 0) -> Array:
+    """Whether a plain solve may have lost a variance that is reported, if an item `is_graded`.
+
+    The smallest is the noise's, after any `reported` eigenvalues, or the last that the rank allows.
+    """
+    xp, order = namespace(values), values.shape[1]
+    rank = xp.clip(ranks, 1, order).astype(np.int64)
+    smallest = values[xp.arange(len(values)), rank - 1]
+    if 0 < reported < order:
+        tail = values[:, reported:] @ xp.ones(order - reported)
+        smallest = xp.where(rank > reported, tail / (rank - reported), smallest)
+    return smallest < resolved_share(rank) * values[:, 0]
 
 
 def is_graded(variances: Array) -> Array:
@@ -51,10 +64,10 @@ def is_graded(variances: Array) -> Array:
     return variances.max(axis=1) > GRADED_SPREAD * smallest
 
 
-def unresolved(values: Array, variances: Array, ranks: Array) -> Array:
+def unresolved(values: Array, deviations: Array, ranks: Array, reported: int) -> Array:
     """Return the items in mixed units whose small eigenvalues a plain solve may have lost."""
-    items = namespace(values).flatnonzero(is_deep(values, ranks))
-    return items[is_graded(variances[items])]
+    items = namespace(values).flatnonzero(is_deep(values, ranks, reported))
+    return items[is_graded(deviations[items] ** 2)] if len(items) else items
 
 
 def solve(
@@ -72,6 +85,7 @@ def solve(
     """
     xp, (count, n, p) = tile.xp, tile.data.shape
     order, is_wide = min(n, p), tile.is_wide
+    reported = width * truncate
     truncate = truncate and count == 1 and truncated.is_worthwhile(order, width)
     tables = None if tile.counts is None else tables_of(tile, options, linalg)
     if truncate and tables and (found := truncated.from_rows(tables, width, is_graded)):
@@ -112,15 +126,18 @@ def solve(
     ):
         found = None
     values, vectors = found or linalg.eigh(matrices, width)
-    share = resolved_share(order)
-    is_deep_anywhere = refine and xp.count_nonzero(values[:, -1] < share * values[:, 0])
-    is_refined = False
+    last = order - 1 - (is_wide and options.center and order > 1)
+    is_refined, items = False, _NO_ITEMS
     if (
-        is_deep_anywhere
+        refine
         and not options.standardize
-        and len(items := unresolved(values, variances, tile.ranks))
+        and xp.count_nonzero(values[:, last] < resolved_share(order) * values[:, 0])
     ):
-        is_refined = True
+        items = xp.flatnonzero(is_graded(variances) & is_deep(values, tile.ranks, reported))
+        is_refined = bool(len(items))
+    if len(items) and not is_wide:
+        items = _without_ordered(matrices, variances, values, width, items, linalg)
+    if len(items):
         if xp is np:
             what = f"A solve of order {order:,} in mixed units"
             memory.require(_REFINING_COPIES * 8 * order**2, what, "standardize, or rescale columns")
@@ -150,6 +167,33 @@ def solve(
     return Solution(values, vectors, mean, variances)
 
 
+def _without_ordered(
+    matrices: Array,
+    variances: Array,
+    values: Array,
+    width: int,
+    items: Array,
+    linalg: LinearAlgebra,
+) -> Array:
+    """Correct the `values` of the graded items that need no factor, and return the other items.
+
+    Where the components are resolved, ordering the variables usually serves. The eigenvalues
+    then multiply to the determinant, which the correlations give accurately.
+    """
+    xp, order = namespace(values), values.shape[1]
+    is_settled = values[items, max(width - 1, 0)] >= resolved_share(order) * values[items, 0]
+    tried = items[is_settled]
+    if len(tried):
+        own, sizes = matrices[tried], variances[tried]
+        better = _solve_ordered(own, sizes, 0, linalg)[0]
+        sign, logarithm = xp.linalg.slogdet(_correlations(own, sizes))
+        gaps = xp.log(better / xp.sort(sizes, axis=1)[:, ::-1]).sum(axis=1) - logarithm
+        matches = (sign > 0) & (abs(gaps) <= DETERMINANT_TOLERANCE)
+        values[tried[matches]] = better[matches]
+        is_settled[xp.flatnonzero(is_settled)] = matches
+    return items[~is_settled]
+
+
 def _refine(
     tile: Tile, matrices: Array, variances: Array, plain: Array, linalg: LinearAlgebra
 ) -> tuple[Array, Array]:
@@ -164,18 +208,22 @@ def _refine(
         plain = xp.maximum(plain, 0)
         has_factor &= (abs(values - plain) <= 1e-4 * plain + 1e-14 * plain[:, :1]).all(axis=1)
     if len(items := xp.flatnonzero(~has_factor)):
-        values[items], vectors[items] = _solve_ordered(matrices[items], variances[items], linalg)
+        values[items], vectors[items] = _solve_ordered(
+            matrices[items], variances[items], values.shape[1], linalg
+        )
     return values, vectors
 
 
-def _solve_ordered(matrices: Array, variances: Array, linalg: LinearAlgebra) -> tuple[Array, Array]:
-    """Solve indefinite matrices, largest variable first, which usually keeps small eigenvalues."""
+def _solve_ordered(
+    matrices: Array, variances: Array, width: int, linalg: LinearAlgebra
+) -> tuple[Array, Array]:
+    """Solve matrices, largest variable first, which usually keeps small eigenvalues."""
     xp = namespace(matrices)
     order = xp.argsort(-variances, axis=1)
     items = xp.arange(len(order))[:, None, None]
-    values, vectors = linalg.eigh(
-        matrices[items, order[:, :, None], order[:, None]], order.shape[1]
-    )
+    values, vectors = linalg.eigh(matrices[items, order[:, :, None], order[:, None]], width)
+    if not width:
+        return values, None
     return values, xp.take_along_axis(vectors, xp.argsort(order, axis=1)[:, None], axis=2)
 
 

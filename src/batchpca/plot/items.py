@@ -23,8 +23,8 @@ from batchpca.plot.canvas import (
     on_host,
 )
 from batchpca.results import QualityMetrics
+from batchpca.tidy import PER_COMPONENT
 
-_PER_COMPONENT = ("cumulative_ratio", "explained_variance", "explained_variance_ratio")
 _PER_ITEM = ("noise_variance", "total_variance", "n_components", "n_samples")
 _MOST_LINES = 6
 _MOST_NAMED_ITEMS = 25
@@ -50,7 +50,7 @@ def _lines(result: QualityMetrics, metric: Any) -> dict[str, Array]:
             raise ValueError(f"metric has shape {shape}; it must be {result.shape}, or a name.")
         return {"": _flat(metric, result)}
     known = tuple(name for name in _PER_ITEM if getattr(result, name, None) is not None)
-    values = _flat(getattr(result, check_choice(metric, "metric", _PER_COMPONENT + known)), result)
+    values = _flat(getattr(result, check_choice(metric, "metric", PER_COMPONENT + known)), result)
     if metric in _PER_ITEM:
         return {"": values}
     kept, width = _flat(result.n_components, result), values.shape[1]
