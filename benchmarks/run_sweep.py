@@ -7,7 +7,6 @@ import run  # isort: skip
 
 import argparse
 import json
-import os
 import statistics
 import time
 import warnings
@@ -17,6 +16,7 @@ from unittest import mock
 import jax
 import numpy as np
 
+from batchpca import loading
 from sweep.kinds import job_for
 from timing import median_seconds
 
@@ -29,6 +29,11 @@ def _once(call):
     start = time.perf_counter()
     call()
     return time.perf_counter() - start
+
+
+def _timed(call):
+    # A short call runs on one thread, which idle threads on the other cores do not disturb.
+    return median_seconds(call, _BUDGET, 0.02 if _once(call) < 1e-4 else 0.15)
 
 
 def fastest_peer(job):
@@ -44,23 +49,22 @@ def fastest_peer(job):
             first if is_hopeless else min(_once(call) for _ in range(2 + 8 * (first < 0.01)))
         )
     best = sorted(rough, key=rough.get)[:2]
-    seconds = {
-        name: median_seconds(job.peers[name], _BUDGET) * scales.get(name, 1) for name in best
-    }
+    seconds = {name: _timed(job.peers[name]) * scales.get(name, 1) for name in best}
     return min(seconds.items(), key=lambda pair: pair[1])
 
 
-def our_seconds(job):
+def warm_job(seed, number):
     # A warm process has loaded the kernels, which a small job would not wait for.
-    with mock.patch.dict(os.environ, BATCHPCA_KERNELS="always"):
-        job.check(job.ours())
+    with mock.patch.object(loading, "may_use", return_value=True):
+        job = job_for(seed, number)
+        job.ours()
     job.check(job.ours())
-    return median_seconds(job.ours, _BUDGET)
+    return job
 
 
 def measure(seed, number):
-    job = job_for(seed, number)
-    ours = our_seconds(job)
+    job = warm_job(seed, number)
+    ours = _timed(job.ours)
     with warnings.catch_warnings(action="ignore"):
         peer, theirs = fastest_peer(job)
     jax.clear_caches()

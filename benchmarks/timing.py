@@ -6,9 +6,9 @@ import time
 import numpy as np
 
 
-def median_seconds(call, budget=0.4):
+def median_seconds(call, budget=0.4, pause=0.2):
     # The previous contender's idle threads spin for a while.
-    time.sleep(budget / 2)
+    time.sleep(pause)
     call()
     times, start = [], time.perf_counter()
     while len(times) < 3 or time.perf_counter() - start < budget:

@@ -21,7 +21,7 @@ diag empty exp flatnonzero frexp full isfinite isinf isnan ldexp log maximum min
 ones sign sort sqrt stack searchsorted tile tril
 subtract take_along_axis unique unravel_index where zeros
 """.split()  # noqa: SIM905
-LINALG = ["cholesky", "eigh", "eigvalsh", "qr", "slogdet", "svd"]
+LINALG = ["cholesky", "eigh", "eigvalsh", "qr", "svd"]
 METHODS = """
 all any argmax argmin astype copy cumsum diagonal max min ravel reshape sum swapaxes take
 tolist view

@@ -60,7 +60,7 @@ def small_blocks(monkeypatch):
 @pytest.mark.parametrize(("n", "p"), [(1003, 5), (405, 56), (405, 57), (700, 80)])
 def test_a_tall_table_in_blocks(monkeypatch, n, p, form, threads, compiles):
     monkeypatch.setattr(cpu, "_SECONDS_WORTH_THREADS", 0)
-    monkeypatch.setattr(lapack, "_LONG_TABLE", 0)
+    monkeypatch.setattr(lapack, "LONG_TABLE", 0)
     monkeypatch.setattr(loading, "may_use", lambda *_: compiles)
     bp.set_num_threads(threads)
     center = form != "uncentred"

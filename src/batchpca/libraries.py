@@ -194,7 +194,7 @@ def make_frame(
         pandas = require("pandas", "frames")
         # One block is far quicker than a column at a time.
         frame = pandas.concat(
-            [pandas.DataFrame(columns), pandas.DataFrame(block, copy=False)], axis=1
+            [pandas.DataFrame(columns, copy=False), pandas.DataFrame(block, copy=False)], axis=1
         )
         frame.columns = pandas.Index([*columns, *names], tupleize_cols=False)
         return frame

@@ -1,19 +1,16 @@
 """Quality metrics from eigenvalues."""
 
-from collections.abc import Collection
 from typing import Any
-
-import numpy as np
 
 from batchpca import summary
 from batchpca.arguments import raises_on_invalid
-from batchpca.arrays import Array, dots, namespace
+from batchpca.arrays import Array, namespace
 from batchpca.assembly import assemble_curve, assemble_metrics
-from batchpca.outputs import Outputs, Window
-from batchpca.precision import choose_precision
+from batchpca.outputs import Outputs
+from batchpca.precision import FLOAT64, choose_precision
 from batchpca.results import QualityCurve, QualityMetrics
 from batchpca.selection import Selection, check_available, select
-from batchpca.spectra import Measure, Spectra
+from batchpca.spectra import Spectra
 
 
 def quality_metrics(
@@ -57,7 +54,7 @@ def quality_metrics(
     raises = raises_on_invalid(on_invalid)
     spectra = Spectra(eigenvalues, n_features, total_variance, dtype, backend)
     spectra.check_labels(n_components=n_components, n_samples=n_samples)
-    length = int(spectra.lengths.max())
+    length = spectra.longest
     selection = select(
         n_components, spectra.shape, spectra.lengths, length, spectra.precision.epsilon
     )
@@ -94,10 +91,13 @@ def quality_curve(
     >>> bp.quality_curve([4.0, 3.0, 1.0]).noise_variance
     array([2., 1., 0.])
     """
+    raises = raises_on_invalid(on_invalid)
     spectra = Spectra(eigenvalues, n_features, total_variance, dtype, backend)
     with spectra.origin.working():
-        arrays = _keeping_all(spectra, ("cumulative", "noise_curve"), None, on_invalid)
-        return assemble_curve(arrays, spectra.shape, spectra.backend_used, spectra.origin)
+        outputs = spectra.run(Selection(spectra.lengths), ("cumulative", "noise_curve"))
+        if raises:
+            outputs.raise_if_invalid(spectra.shape, spectra.where)
+        return assemble_curve(outputs.arrays, spectra.shape, spectra.backend_used, spectra.origin)
 
 
 def effective_rank(
@@ -113,13 +113,7 @@ def effective_rank(
     >>> float(bp.effective_rank([3.0, 3.0, 0.0]))
     2.0
     """
-
-    def measure(ratios: Array) -> Array:
-        xp = namespace(ratios)
-        logs = xp.log(xp.maximum(ratios, np.finfo(float).tiny))
-        return xp.exp(-dots(ratios, logs))
-
-    return _measured(eigenvalues, measure, dtype, on_invalid, backend)
+    return _measured(eigenvalues, True, dtype, on_invalid, backend)
 
 
 def participation_ratio(
@@ -135,29 +129,20 @@ def participation_ratio(
     >>> float(bp.participation_ratio([3.0, 3.0, 0.0]))
     2.0
     """
-
-    def measure(ratios: Array) -> Array:
-        return 1 / dots(ratios, ratios)
-
-    return _measured(eigenvalues, measure, dtype, on_invalid, backend)
+    return _measured(eigenvalues, False, dtype, on_invalid, backend)
 
 
 def _measured(
-    eigenvalues: Any, measure: Measure, dtype: Any, on_invalid: str, backend: str
+    eigenvalues: Any, takes_logs: bool, dtype: Any, on_invalid: str, backend: str
 ) -> Array:
+    raises = raises_on_invalid(on_invalid)
     # A measure is at most p, so float32 holds it even where it could not hold the total variance.
-    spectra = Spectra(eigenvalues, None, None, np.float64, backend)
+    spectra = Spectra(eigenvalues, None, None, FLOAT64, backend)
     dtype = choose_precision(spectra.dtype, dtype).dtype
     with spectra.origin.working():
-        values = _keeping_all(spectra, (), measure, on_invalid)["measure"]
+        outputs = spectra.sum_terms(takes_logs)
+        if raises:
+            outputs.raise_if_invalid(spectra.shape, spectra.where)
+        sums = outputs.arrays["sums"]
+        values = namespace(sums).exp(-sums) if takes_logs else 1 / sums
         return spectra.origin.export(values.astype(dtype, copy=False).reshape(spectra.shape)[()])
-
-
-def _keeping_all(
-    spectra: Spectra, wanted: Collection[str], measure: Measure | None, on_invalid: str
-) -> Window:
-    raises = raises_on_invalid(on_invalid)
-    outputs = spectra.run(Selection(spectra.lengths), wanted, measure)
-    if raises:
-        outputs.raise_if_invalid(spectra.shape, spectra.where)
-    return outputs.arrays

@@ -36,6 +36,7 @@ from batchpca_kernels.records import Model, Operation
 
 # A table with more entries than this is cut into blocks of rows, which count as items.
 _LONG_TABLE = 2**18
+_FEW_ITEMS = 4
 _BLOCK_ELEMENTS = 2**11
 
 
@@ -189,7 +190,7 @@ class Projection:
         shape, fits = self._fits_for(tables.shape[:-2])
         stack = Stack(spread(tables, (*shape, m, width)), 2)
         out = allocate(namespace(array), (math.prod(shape), m, self._columns), dtype)
-        if m * self._p <= _LONG_TABLE:
+        if m * self._p <= (_LONG_TABLE if stack.n_items >= _FEW_ITEMS else _LONG_TABLE // 4):
             pieces = [
                 _Piece(Part(stack.n_items, (m, width), stack.__getitem__, stack.is_flat), fits, out)
             ]

@@ -2,8 +2,8 @@
 
 import functools
 import math
-from collections.abc import Callable, Collection
-from typing import Any
+from collections.abc import Collection
+from typing import Any, Literal
 
 import numpy as np
 
@@ -27,11 +27,12 @@ from batchpca.batches.padding import padded_parts
 from batchpca.choosing import Chooser
 from batchpca.frames import check_same_items
 from batchpca.numerics.model import relative_round_off
+from batchpca.numerics.reduction import descending
 from batchpca.numerics.tile import Which
 from batchpca.origin import origin_of, read_array
 from batchpca.outputs import Fields, Outputs, Window
-from batchpca.passes import run_passes
-from batchpca.precision import FLOAT32, choose_precision, natural_dtype
+from batchpca.passes import Fill, run_passes
+from batchpca.precision import FLOAT32, FLOAT64, choose_precision, natural_dtype
 from batchpca.selection import Selection
 from batchpca.status import Status, at_label, mark
 from batchpca_kernels.records import Cut, Metrics
@@ -40,9 +41,6 @@ from batchpca_kernels.records import Cut, Metrics
 # float32 and 1e-8 in float64. So the tail must be at least these shares of the total.
 _SMALLEST_TAIL_FLOAT32 = 2 * 2.0**-23 / 1e-3
 _SMALLEST_TAIL_FLOAT64 = 4 * 2.0**-52 / 1e-8
-
-Measure = Callable[[Array], Array]
-"""Maps `(b, p)` float64 ratios to one number for each spectrum."""
 
 
 class Spectra:
@@ -73,6 +71,7 @@ class Spectra:
             self.shape, self.dtype = stack.shape, array.dtype
             self.lengths = np.array([array.shape[-1]], np.int64)
             self._parts = [Part(stack.n_items, array.shape[-1:], stack.__getitem__, stack.is_flat)]
+        self.longest = max([part.item_shape[0] for part in self._parts])
         self.check_labels(n_features=n_features, total_variance=total_variance)
         self.precision = choose_precision(self.dtype, dtype)
         self._totals = (
@@ -100,7 +99,7 @@ class Spectra:
             n_samples = check_samples(n_samples, self.shape)
         if rule and (self._n_features != self.lengths).any():
             raise ValueError(f"n_components={rule!r} needs whole spectra, and these are cut short.")
-        round_off = relative_round_off(int(self.lengths.max()), self.precision.epsilon, False)
+        round_off = relative_round_off(self.longest, self.precision.epsilon, False)
         self._chooser = Chooser(
             rule, self.lengths, n_samples, rng, round_off, self.precision, False
         )
@@ -120,29 +119,44 @@ class Spectra:
             )
         return counts.copy()
 
-    def run(
-        self, selection: Selection, wanted: Collection[str], measure: Measure | None = None
-    ) -> Outputs:
-        """Return the `wanted` metrics, or the `measure` of each spectrum."""
-        width, dtype = selection.width if wanted or measure else 0, self.precision.dtype
+    def run(self, selection: Selection, wanted: Collection[str]) -> Outputs:
+        """Return the `wanted` metrics."""
+        width = selection.width if wanted else 0
         if self._totals is not None:
             wanted = (*wanted, "noise")
-        fields: Fields = {"measure": ((int(measure is not None),), dtype)}
-        fields |= summary.metric_fields(wanted, selection, width, dtype)
+        fields = summary.metric_fields(wanted, selection, width, self.precision.dtype)
+        return self._run("spectra", fields, width, functools.partial(self._fill, selection))
+
+    def sum_terms(self, takes_logs: bool) -> Outputs:
+        """Return as "sums" the sum of r ln r, or else of r^2, over each spectrum's ratios r."""
+
+        def fill(job: Job, engine: Engine, which: Which, items: Items, window: Window) -> None:
+            spectra, status = move(job.part.read(which), engine.xp), window["status"]
+            flags = status.copy() if job.is_second_pass else status
+            window["sums"][...] = engine.sum_terms(
+                spectra, takes_logs, self.precision.bounds, flags
+            )
+            if job.is_second_pass:
+                self.precision.classify(spectra.astype(np.float64), status)
+
+        return self._run("measures", {"sums": ((), FLOAT64)}, 0, fill)
+
+    def _run(
+        self, kind: Literal["spectra", "measures"], fields: Fields, width: int, fill: Fill
+    ) -> Outputs:
         outputs = Outputs(namespace(self.sample), math.prod(self.shape), fields, width + 1)
         jobs = [
-            Job("spectra", part, self.dtype, self.precision, part.item_shape[0], width)
+            Job(kind, part, self.dtype, self.precision, part.item_shape[0], width)
             for part in self._parts
         ]
         backend = choose_backend(self._backend, self.sample, jobs)
         self.backend_used = backend.name
-        run_passes(backend, jobs, outputs, functools.partial(self._fill, selection, measure))
+        run_passes(backend, jobs, outputs, fill)
         return outputs
 
     def _fill(
         self,
         selection: Selection,
-        measure: Measure | None,
         job: Job,
         engine: Engine,
         which: Which,
@@ -154,13 +168,11 @@ class Spectra:
         cut = summary.cut_for(selection, width, self._n_features, items)
         if selection.rule:
             assert self._chooser
-            descending = xp.sort(xp.maximum(spectra.astype(np.float64), 0), axis=1)[:, ::-1]
+            values = xp.maximum(descending(spectra), 0, dtype=np.float64)
             if job.is_second_pass:
                 self.precision.classify(spectra.astype(np.float64), status)
-            cut = self._chooser.apply(descending, None, cut, selection, items, window)
+            cut = self._chooser.apply(values, None, cut, selection, items, window)
         out = summary.metrics_in(window)
-        if measure:
-            out = out._replace(ratios=xp.empty((len(status), width), out.ratios.dtype))
         if self._totals is not None:
             totals = move(per_item(self._totals, items).astype(np.float64), xp)
             lengths = per_item(self.lengths, items)
@@ -179,8 +191,6 @@ class Spectra:
             self._check_totals(spectra, totals, excess, move(lengths, xp), cut, out, status)
         if width < job.width:
             _pad_columns(out, width)
-        if measure:
-            window["measure"][:, 0] = measure(out.ratios)
 
     def _check_totals(
         self,

@@ -33,8 +33,8 @@ def tidy_frame(
         items, columns = _features(flat, list(names))
     else:
         items, columns = _components(flat) if per == "component" else _items(flat)
-        columns += [(name, flat[name][items]) for name in _PER_ITEM if name in flat]
-        columns.append(("valid", flat["status"][items] == 0))
+        columns += [(name, flat[name].take(items)) for name in _PER_ITEM if name in flat]
+        columns.append(("valid", (flat["status"] == 0).take(items)))
     loadings = np.empty((len(items), 0))
     if per == "component" and "components" in flat:
         loadings = _of_kept(flat, "components", items, columns[0][1])
@@ -55,6 +55,8 @@ def tidy_frame(
 def _of_kept(flat: dict[str, Array], name: str, items: Array, numbers: Array) -> Array:
     """Return the entries for components numbered from 1. Component 0 explains nothing."""
     array = flat[name]
+    if array.shape[1] and len(items) == len(array) * array.shape[1] and numbers.all():
+        return array.reshape(-1, *array.shape[2:]).copy()
     if array.shape[1]:
         places = items * array.shape[1] + np.maximum(numbers - 1, 0)
         return array.reshape(-1, *array.shape[2:]).take(places, axis=0)
@@ -68,7 +70,7 @@ def _components(flat: dict[str, Array]) -> tuple[Array, Columns]:
     kept = flat["n_components"]
     lengths = np.maximum(kept, 1)
     items = np.repeat(np.arange(len(kept)), lengths)
-    numbers = np.arange(len(items)) - (lengths.cumsum() - lengths)[items] + (kept[items] > 0)
+    numbers = np.arange(len(items)) - (lengths.cumsum() - lengths - (kept > 0)).take(items)
     metrics = [(name, _of_kept(flat, name, items, numbers)) for name in PER_COMPONENT]
     return items, [("component", numbers), *metrics]
 

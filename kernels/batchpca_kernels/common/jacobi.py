@@ -23,6 +23,8 @@ from batchpca_kernels.common.ql import NEGLIGIBLE
 
 _TOLERANCE = (2.0**-49, 2.0**-22)
 MAX_SWEEPS = 40
+# An update that leaves less than this share of a square has lost digits.
+_CANCELLED = 1e-3
 
 
 @shared
@@ -135,9 +137,10 @@ def orthogonalise(rows: Values, n: int, p: int, squares: Values) -> None:
                 tangent, cosine = _rotation(a, b, off, coupled)
                 for j in range(p):
                     turn(rows, low * p + j, high * p + j, cosine, tangent * cosine)
-                # An update of the shorter row's square would cancel.
-                squares[low] = dot(rows[low * p :], rows[low * p :], p)
-                squares[high] = dot(rows[high * p :], rows[high * p :], p)
+                squares[low], squares[high] = a - tangent * off, b + tangent * off
+                if any_item((squares[low] < _CANCELLED * a) | (squares[high] < _CANCELLED * b)):
+                    squares[low] = dot(rows[low * p :], rows[low * p :], p)
+                    squares[high] = dot(rows[high * p :], rows[high * p :], p)
                 if sweep == MAX_SWEEPS - 1:
                     squares[low] = select(coupled, math.nan, squares[low])
         if not turned:

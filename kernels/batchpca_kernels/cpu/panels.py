@@ -10,7 +10,7 @@ import numpy as np
 
 from batchpca_kernels.common.ops import Values
 from batchpca_kernels.cpu.buffer import narrow
-from batchpca_kernels.cpu.compiler import Array, Input, Scratch, helper, inlined, kernel
+from batchpca_kernels.cpu.compiler import KEPT, Array, Input, Scratch, helper, inlined, kernel
 from batchpca_kernels.cpu.transfer import group_at, prefetch, read_along, read_run
 from batchpca_kernels.cpu.vector import NARROW, repeated
 
@@ -18,6 +18,7 @@ from batchpca_kernels.cpu.vector import NARROW, repeated
 _ROWS = 160
 _PITCH = _ROWS + 1
 _ACROSS = 3
+_WIDEST_KEPT = 528
 
 
 @inlined
@@ -72,8 +73,21 @@ def _copy_block(table: Array, by_columns: Array, start: int, rows: int, panels: 
         read_run(columns, start * row_step, row_step, rows, panel, _ROWS * row_step)
 
 
+@helper
+def _mirror(lower: Array, pitch: int, out: Array) -> None:
+    """Fill `out` from a lower triangle, in strips that stay in the cache."""
+    for start in range(0, len(out), NARROW):
+        for i in range(start, len(out)):
+            for j in range(start, min(start + NARROW, i + 1)):
+                out[np.uint64(i), np.uint64(j)] = out[np.uint64(j), np.uint64(i)] = lower[
+                    np.uint64(i * pitch + j)
+                ]
+
+
 @kernel
-def _scatter(table: Input, by_columns: Input, center: bool, buffers: tuple[Array, ...]) -> None:
+def _scatter(
+    table: Input, by_columns: Input, center: bool, out: Array, buffers: tuple[Array, ...]
+) -> None:
     panels, reference, mean, total = (
         narrow(buffers[0]),
         narrow(buffers[1]),
@@ -110,14 +124,16 @@ def _scatter(table: Input, by_columns: Input, center: bool, buffers: tuple[Array
                     target,
                     pitch,
                 )
+    _mirror(buffers[3], pitch * NARROW, out)
 
 
-def scatter(table: Array, center: bool) -> tuple[Array, Array]:
-    """Return the mean less the first row, and a matrix whose lower triangle holds the scatter."""
+def scatter(table: Array, center: bool, out: Array) -> Array:
+    """Store the scatter, and return the mean less the first row."""
     p = table.shape[1]
     width = p + -p % (_ACROSS * NARROW)
-    buffers = Scratch().take("panels", (width * _PITCH, width, width, width * width))
+    scratch = KEPT.scratch if width <= _WIDEST_KEPT else Scratch()
+    buffers = scratch.take("panels", (width * _PITCH, width, width, width * width))
     for buffer in buffers:
         buffer[...] = 0
-    _scatter(table, table.T, center, buffers)
-    return buffers[2][:p], buffers[3].reshape(width, width)[:p, :p]
+    _scatter(table, table.T, center, out, buffers)
+    return buffers[2][:p].copy()

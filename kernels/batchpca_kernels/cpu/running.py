@@ -10,7 +10,7 @@ import numpy as np
 from batchpca_kernels.common.merging import aged, merge_means, merge_weights
 from batchpca_kernels.common.ops import Values
 from batchpca_kernels.cpu.buffer import narrow
-from batchpca_kernels.cpu.compiler import Array, Input, Scratch, helper, inlined, kernel
+from batchpca_kernels.cpu.compiler import Array, Input, Scratch, inlined, kernel
 from batchpca_kernels.cpu.vector import NARROW
 from batchpca_kernels.records import Partials, Scan, Stretch
 
@@ -25,7 +25,7 @@ def _merge_means(state: Values, other: Values, side: int, shares: Any, spread: A
         narrow(spread)[j] = root * gap
 
 
-@helper
+@inlined
 def _add_rows(
     stretch: Any, start: int, stop: int, direction: int, decay: float, numbers: Any, buffers: Any
 ) -> tuple[float, float, float]:

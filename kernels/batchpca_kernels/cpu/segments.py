@@ -1,4 +1,4 @@
-"""The scatter of one long table of few columns, with a segment of its rows in each lane."""
+"""Plain scatter matrices of few columns. One long table has a segment of its rows in each lane."""
 
 import functools
 
@@ -12,26 +12,41 @@ from batchpca_kernels.cpu.vector import NARROW
 _ONES = np.ones(NARROW)
 
 
-def scatter(table: Array, center: bool) -> tuple[Array, Array]:
-    """Return the mean less the first row, and the scatter, of at least NARROW rows."""
-    (n, p), scratch = table.shape, KEPT.scratch
+def _packed(tables: Array, center: bool, means: Array) -> Array:
+    """Fill `means`, less each table's first row, and return `(groups, elements, lanes)`."""
+    (count, n, p), scratch = tables.shape, KEPT.scratch
+    groups = -(-count // NARROW)
+    (packed,) = scratch.take("segments", (groups * NARROW * row_start(p),))
+    counts, flags = np.array([float(n)]), np.zeros(count, np.int8)
+    moments.scatter(tables, None, counts, None, center, packed, means, flags, scratch, True)
+    return packed.reshape(groups, -1, NARROW)
+
+
+def scatter_each(tables: Array, center: bool) -> tuple[Array, Array]:
+    """Return each table's mean less its first row, and its scatter."""
+    count, _, p = tables.shape
+    means = np.empty((count, p))
+    by_item = _packed(tables, center, means).swapaxes(1, 2).reshape(-1, row_start(p))
+    return means, by_item[:count].take(_packed_places(p), axis=1)
+
+
+def scatter(table: Array, center: bool, out: Array) -> Array:
+    """Store the scatter of at least NARROW rows, and return their mean less the first row."""
+    n, p = table.shape
     length, extra = divmod(n, NARROW)
     segments = table[: n - extra].reshape(NARROW, length, p)
     # The segments' means and the rows that are left over are points with weights.
-    points, weights = np.empty((NARROW + extra, p)), np.ones(NARROW + extra)
-    weights[:NARROW] = length
-    (packed,) = scratch.take("segments", (NARROW * row_start(p),))
-    flags, means = np.zeros(NARROW, np.int8), points[:NARROW]
-    moments.scatter(segments, None, weights[:1], None, center, packed, means, flags, scratch, True)
+    points, weights = np.empty((NARROW + extra, p)), np.array([length] * NARROW + [1.0] * extra)
+    within = _packed(segments, center, points[:NARROW])[0] @ _ONES
     points[NARROW:], mean = table[n - extra :], np.zeros(p)
     if center:
         origin = table[0].astype(np.float64)
-        means += segments[:, 0] - origin
+        points[:NARROW] += segments[:, 0] - origin
         points[NARROW:] -= origin
         mean = weights @ points / n
         points -= mean
-    within = (packed.reshape(-1, NARROW) @ _ONES).take(_packed_places(p))
-    return mean, within + (points.T * weights) @ points
+    np.add(within.take(_packed_places(p)), (points.T * weights) @ points, out)
+    return mean
 
 
 @functools.lru_cache(maxsize=16)

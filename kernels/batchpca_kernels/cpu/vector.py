@@ -179,6 +179,19 @@ def _lower_repeated(context: Any, builder: Any, call: Any, args: Any) -> Any:
     return as_vector(context, builder, args[0], call.args[0], NARROW)
 
 
+def exponent(value: Value) -> Value:
+    """Return the whole part of the base-2 logarithm of a positive, normal number."""
+    raise NotImplementedError("only compiled code can call this")
+
+
+def _emit_exponent(builder: Any, x: Any) -> Any:
+    # The low bits of 2**52 count ones, which spares a conversion that AVX2 lacks.
+    bits = ir.VectorType(ir.IntType(64), x.type.count)
+    biased = builder.lshr(builder.bitcast(x, bits), bits([52] * x.type.count))
+    counted = builder.or_(biased, builder.bitcast(_constant(x, 2.0**52), bits))
+    return builder.fsub(builder.bitcast(counted, x.type), _constant(x, 2.0**52 + 1023))
+
+
 def lane_sum(value: Value) -> float:
     """Return the sum over the lanes."""
     raise NotImplementedError("only compiled code can call this")
@@ -231,6 +244,7 @@ def _define_operators() -> None:
     _elementwise(positive, lambda builder, x: _extreme(">")(builder, x, _constant(x, 0.0)), unary)
     _elementwise(operator.neg, ir.IRBuilder.fneg, unary)
     _elementwise(inverse_sqrt, _emit_inverse_sqrt, unary)
+    _elementwise(exponent, _emit_exponent, unary)
     _elementwise(power_of_two_below, _emit_power_of_two, unary)
     _elementwise(
         filled,

@@ -21,8 +21,9 @@ def _screen(
     item = cuda.blockIdx.x * cuda.blockDim.x + cuda.threadIdx.x
     if item >= count:
         return
-    rank, share = min(value_for(ranks, item), values.width), np.float32(FLOAT32_RESOLVED_SHARE)
-    if flags[item] or not resolves(row_of(values, item), 0, 1, p, float(rank), reported, share):
+    p, share = values.width, np.float32(FLOAT32_RESOLVED_SHARE)
+    rank = np.float32(min(value_for(ranks, item), p))
+    if flags[item] or not resolves(row_of(values, item), 0, 1, p, rank, reported, share):
         flags[item] = 1
         listed[1 + take_ticket(listed)] = item
 

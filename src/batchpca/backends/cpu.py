@@ -7,21 +7,14 @@ import numpy as np
 
 from batchpca import loading, threads
 from batchpca.arrays import Array, namespace
-from batchpca.backends.lapack import BLAS_SPEED_UP, NumpyEngine, helping_kernel, tiling
+from batchpca.backends.cpu_costs import lane_workers, lanes_win
+from batchpca.backends.lapack import NumpyEngine, helping_kernels
 from batchpca.backends.protocol import Engine, Job
 from batchpca.origin import on_current_stream
 from batchpca.precision import FLOAT64, kernels_read
 
-_SECONDS_WORTH_THREADS = 1e-3
-_FEWEST_LANE_ITEMS = 4
-# With all lanes in use, the kernels are about this over p times as fast as LAPACK.
-_ORDER_OF_A_TIE = 900
-_MOST_LANE_LEAD = 10
-_MOST_LANE_SCORES = 16
+_SECONDS_WORTH_THREADS = 5e-4
 _MOST_LANES = 32
-# A call of the array code costs about as much as this many entries in one lane.
-_FEW_ENTRIES = 2**13
-_SMALL_ORDER = 24
 
 
 def _lane_kernels(job: Job) -> frozenset[Hashable]:
@@ -34,7 +27,7 @@ def _lane_kernels(job: Job) -> frozenset[Hashable]:
         return frozenset([(job.kind, read, written)])
     names: list[Hashable] = [("spectra", FLOAT64, written)] if job.with_metrics else []
     if job.part.merges:
-        names += [helping_kernel(job), ("matrices", FLOAT64)]
+        names += [*helping_kernels(job), ("matrices", FLOAT64)]
     elif job.kind == "tables" and job.order < job.n_features:
         # Weighted rows come in float64.
         names += [
@@ -51,7 +44,7 @@ def _lane_kernels(job: Job) -> frozenset[Hashable]:
 def _lane_scratch_bytes(job: Job) -> int:
     """Return about the most memory that one thread's kernels take."""
     order, p = job.order, job.n_features
-    if job.kind == "spectra":
+    if job.kind in ("spectra", "measures"):
         scratch = 200 * order
     elif job.kind == "rows":
         scratch = 64 * p * (20 + job.width)
@@ -67,32 +60,6 @@ def _tile_copy_bytes(job: Job) -> int:
     return entries and 3 * 8 * min(_MOST_LANES, job.part.n_items) * entries + 2**23
 
 
-def _lanes_win(job: Job, workers: int, cores: int) -> bool:
-    """Whether the kernels on `workers` threads beat LAPACK on as many `cores` as it can use.
-
-    They lose their lead as the matrices outgrow the cache, and as lanes stand empty.
-    """
-    if job.part.n_items < _FEWEST_LANE_ITEMS and not job.part.merges:
-        return job.size <= _FEW_ENTRIES and (job.order <= _SMALL_ORDER or job.kind == "spectra")
-    if job.is_decomposition:
-        lead = _ORDER_OF_A_TIE / job.order * min(1.0, job.part.n_items / _MOST_LANES) * workers
-        return lead > cores or lead > max(tiling(job, cores)[1], min(cores, 2))
-    return job.kind == "spectra" or job.width <= _MOST_LANE_SCORES
-
-
-def expected_seconds(job: Job) -> float:
-    """Return a rough time for the job on all threads, with the kernels where they win."""
-    cores = threads.get_num_threads()
-    if job.part.n_items < _FEWEST_LANE_ITEMS:
-        return job.seconds / min(cores, BLAS_SPEED_UP)
-    order = max(job.order, 1)
-    # The kernels pay for each vector, where LAPACK finds them all.
-    lead = min(_ORDER_OF_A_TIE / order, _MOST_LANE_LEAD) / (
-        1 + 2 * job.width / max(order, _MOST_LANES)
-    )
-    return job.seconds / (cores * max(lead, 1))
-
-
 class CpuBackend:
     name = "cpu"
 
@@ -106,12 +73,14 @@ class CpuBackend:
         if self._policy != "never" and job.order and job.part.n_items and not job.part.is_sparse:
             scratch = _lane_scratch_bytes(job)
             workers = min(self._cores, threads.SCRATCH_BYTES // (scratch + _tile_copy_bytes(job)))
-            wins = workers and (self._policy == "always" or _lanes_win(job, workers, self._cores))
+            if workers > 1:
+                workers = lane_workers(job, workers)
+            wins = workers and (self._policy == "always" or lanes_win(job, workers, self._cores))
             if wins and self._may_use(kernels := _lane_kernels(job)):
                 lanes = loading.load("batchpca.backends.lanes")
                 return cast(Engine, lanes.LaneEngine(job, workers, kernels, scratch))
-        helper = helping_kernel(job)
-        return NumpyEngine(job, self._cores, bool(helper) and self._may_use(frozenset([helper])))
+        helpers = helping_kernels(job)
+        return NumpyEngine(job, self._cores, bool(helpers) and self._may_use(helpers))
 
     def carried(self, work: Callable[[], None]) -> Callable[[], None]:
         return work if namespace(self._sample) is np else on_current_stream(work)

@@ -8,13 +8,14 @@ from typing import Any
 import numpy as np
 
 from batchpca import loading, threads
-from batchpca.arrays import Array
+from batchpca.arrays import Array, dots
 from batchpca.numerics.linalg import LinearAlgebra
-from batchpca.numerics.moments import Scatter, difference, has_hidden_digits, mirror
+from batchpca.numerics.moments import Scatter, difference, has_hidden_digits
 from batchpca.numerics.sparse import SparseTable
 from batchpca.numerics.tile import Lazy, Tile, spans_of
 from batchpca.precision import kernels_read
 from batchpca.threads import Sum
+from batchpca_kernels.limits import DETERMINANT_TOLERANCE, SAFE_SMALLEST
 
 # Up to here each lane takes a segment of the rows, and then a feature. Beyond that, a matrix for
 # each thread is too large, and BLAS shares one.
@@ -22,11 +23,18 @@ _MOST_SEGMENT_FEATURES = 56
 _MOST_LANE_FEATURES = 1536
 _LANE_BLOCK_ENTRIES = 2**20
 _FEWEST_LANE_ROWS = 8
+# About 0.2 ms of work, which repays waking a thread.
+_PRODUCTS_PER_THREAD = 2 * 10**7
+LONG_TABLE = 2**13
+"""A table of this many entries repays a kernel call of its own."""
 # A thread holds its sum, the next term and a temporary, and a block of rows.
 _COPIES, _BLOCK_BYTES = 3, 2**22
 # Below this, importing SciPy would cost more than it saves.
 _SMALLEST_PARTIAL_ORDER = 1000
 _SPARSE_COLUMNS = 64
+# In products, k x k x p.
+_SLOW_QR = 10**5
+_MOST_OVERLAP, _ROUNDS = 2e-14, 4
 
 
 def _each_or_nan(function: Callable[[Array], Any], matrices: Array) -> Any:
@@ -34,7 +42,7 @@ def _each_or_nan(function: Callable[[Array], Any], matrices: Array) -> Any:
     try:
         return function(matrices)
     except np.linalg.LinAlgError:
-        results = function(np.zeros_like(matrices))
+        results = function(np.zeros_like(matrices) + np.eye(*matrices.shape[1:]))
         for i, matrix in enumerate(matrices):
             try:
                 parts = function(matrix)
@@ -43,6 +51,28 @@ def _each_or_nan(function: Callable[[Array], Any], matrices: Array) -> Any:
             for result, part in zip(results, parts, strict=True):
                 result[i] = part
         return results
+
+
+def _nearly_orthogonal(rows: Array) -> Array:
+    """Orthonormalise by Gram and Schmidt's method, all rows at once; None if that is not enough.
+
+    Usually only the last few rows need it, and the check is one matrix product.
+    """
+    rows, start = rows.copy(), 0
+    for _ in range(_ROUNDS):
+        rest = rows[:, start:]
+        squares = dots(rest, rest)
+        if not squares.min() >= SAFE_SMALLEST:
+            return None
+        rest /= np.sqrt(squares)[:, :, None]
+        overlaps = np.tril(rest @ rows.swapaxes(1, 2), start - 1)
+        is_off = abs(overlaps).max(axis=(0, 2)) > _MOST_OVERLAP
+        if not is_off.any():
+            return rows
+        first = int(is_off.argmax())
+        rest[:, first:] -= overlaps[:, first:] @ rows
+        start += first
+    return None
 
 
 def _partial_eigh(matrix: Array, count: int) -> tuple[Array, Array] | None:
@@ -89,7 +119,18 @@ class Lapack(LinearAlgebra):
         return values, rows
 
     def orthonormalise(self, rows: Array) -> Array:
+        _, k, p = rows.shape
+        if k * k * p >= _SLOW_QR and (found := _nearly_orthogonal(rows)) is not None:
+            return found
         return np.linalg.qr(rows.swapaxes(1, 2))[0].swapaxes(1, 2)
+
+    def graded_values(self, matrices: Array) -> Array:
+        (factors,) = _each_or_nan(lambda stack: (np.linalg.cholesky(stack),), matrices)
+        factors = np.nan_to_num(factors, copy=False)
+        (roots,) = _each_or_nan(lambda stack: (np.linalg.svd(stack, compute_uv=False),), factors)
+        # They must multiply to the determinant, which Cholesky's method finds in any units.
+        gaps = 2 * np.log(roots / factors.diagonal(0, 1, 2)).sum(axis=1, keepdims=True)
+        return np.where(abs(gaps) <= DETERMINANT_TOLERANCE, roots**2, np.nan)
 
     def leading(self, matrix: Array, count: int) -> tuple[Array, Array] | None:
         order = len(matrix)
@@ -121,24 +162,29 @@ class Lapack(LinearAlgebra):
         if not self._uses_lanes(tile) or isinstance(tile.data, Lazy):
             return tile.blocks()
         _, n, p = tile.data.shape
-        count = self._cores * -(-n * p // (self._cores * max(_LANE_BLOCK_ENTRIES, 16 * p * p)))
+        cores = max(1, min(self._cores, n * p * (p + 30) // _PRODUCTS_PER_THREAD))
+        count = cores * -(-n * p // (cores * max(_LANE_BLOCK_ENTRIES, 16 * p * p)))
         return spans_of(n, 8 * (-(-n // (8 * count)) | 1))
 
     def scatter(self, tile: Tile, reference: Array, span: slice) -> Scatter:
-        count, _, p = tile.data.shape
-        if not self._uses_lanes(tile, reference) or span.stop - span.start < _FEWEST_LANE_ROWS:
+        (count, _, p), m = tile.data.shape, span.stop - span.start
+        is_narrow = p <= _MOST_SEGMENT_FEATURES
+        is_long = m >= _FEWEST_LANE_ROWS and (count == 1 or m * p >= LONG_TABLE)
+        fills_lanes = is_narrow and count >= _FEWEST_LANE_ROWS
+        if not (is_long or fills_lanes) or not self._uses_lanes(tile, reference):
             return super().scatter(tile, reference, span)
-        name = "segments" if p <= _MOST_SEGMENT_FEATURES else "panels"
-        scatter = loading.load(f"batchpca_kernels.cpu.{name}").scatter
-        rows, means, matrices = tile.rows(span), np.empty((count, p)), np.empty((count, p, p))
-        for i, table in enumerate(rows):
-            means[i], matrices[i] = scatter(table, reference is not None)
-            if name == "panels":
-                mirror(matrices[i])
+        kernels = loading.load("batchpca_kernels.cpu." + ("segments" if is_narrow else "panels"))
+        rows, center = tile.rows(span), reference is not None
+        if fills_lanes:
+            means, matrices = kernels.scatter_each(rows, center)
+        else:
+            means, matrices = np.empty((count, p)), np.empty((count, p, p))
+            for i, table in enumerate(rows):
+                means[i] = kernels.scatter(table, center, matrices[i])
         loading.note_loaded({moments_kernel(p, rows.dtype)})
         if reference is not None:
             means += difference(rows[:, 0], reference[:, 0])
-        return Scatter(np.full(1, float(rows.shape[1])), means, matrices)
+        return Scatter(np.full(1, float(m)), means, matrices)
 
     def add_sparse_products(self, rows: Any, total: Array) -> None:
         if not self._compiles:

@@ -7,15 +7,17 @@ import numpy as np
 
 from batchpca import loading, threads
 from batchpca.arrays import Array
+from batchpca.backends.host_linalg import Lapack
 from batchpca.backends.lapack import HostEngine
 from batchpca.backends.protocol import Job
 from batchpca.numerics.eigen import unresolved
 from batchpca.numerics.moments import centred_block, has_hidden_digits, without_hidden_digits
-from batchpca.numerics.solving import Eigenpairs
+from batchpca.numerics.solving import Eigenpairs, power_of_two
 from batchpca.numerics.tile import Options, Selected, Tile
 from batchpca.precision import kernels_read
 from batchpca_kernels.cpu import (
     eigen,
+    measures,
     metrics,
     moments,
     projection,
@@ -40,8 +42,6 @@ from batchpca_kernels.records import (
 _TILE_BYTES = 2**19
 _TILE_INPUT_BYTES = 2**22
 _MOST_KEPT_BYTES = 2**23
-# The kernels take about a tenth of `Job.seconds`, and a thread wakes in 0.1 ms.
-_SECONDS_PER_THREAD = 3e-3
 
 
 def readable(array: Array) -> Array:
@@ -65,8 +65,10 @@ def _picks(data: Selected) -> moments.Picks:
 class LaneEngine(HostEngine):
     def __init__(self, job: Job, workers: int, kernels: Set[Hashable], scratch_bytes: int) -> None:
         self._job, self._kernels = job, kernels
-        self._workers = max(1, min(workers, int(job.seconds / _SECONDS_PER_THREAD)))
+        self._workers = workers
         self._thread = KEPT if scratch_bytes <= _MOST_KEPT_BYTES else ThreadScratch()
+        if job.part.sums_blocks:
+            self.linalg = Lapack(compiles=True)
 
     def for_each_tile(self, work: Callable[[slice], None]) -> None:
         job, count = self._job, self._job.part.n_items
@@ -208,6 +210,16 @@ class LaneEngine(HostEngine):
         metrics.reduce(
             readable(spectra), cut, bounds or UNCHECKED, out, suspect, self._thread.scratch
         )
+
+    def sum_terms(self, spectra: Array, takes_logs: bool, bounds: Bounds, suspect: Array) -> Array:
+        if self._job.is_second_pass:
+            # The inverse of an extreme total is not a normal number.
+            spectra = spectra / power_of_two(spectra.max(axis=1, keepdims=True))
+        sums = np.empty(len(spectra))
+        measures.sum_terms(
+            readable(spectra), takes_logs, bounds, sums, suspect, self._thread.scratch
+        )
+        return sums
 
     def project(self, rows: Array, model: Model, operation: Operation, out: Array) -> None:
         projection.project(readable(rows), model, operation, out, self._thread.scratch)

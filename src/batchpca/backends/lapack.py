@@ -7,8 +7,8 @@ import numpy as np
 
 from batchpca import loading, threads
 from batchpca.arrays import Array, Namespace, move
-from batchpca.backends.host_linalg import Lapack, moments_kernel
-from batchpca.backends.protocol import Job
+from batchpca.backends.host_linalg import LONG_TABLE, Lapack, moments_kernel
+from batchpca.backends.protocol import Job, sum_terms_by_reducing
 from batchpca.numerics import reduction, running
 from batchpca.numerics.linalg import LinearAlgebra
 from batchpca.numerics.model import project
@@ -18,12 +18,11 @@ from batchpca.precision import natural_dtype
 from batchpca_kernels.records import Bounds, Cut, Metrics, Model, Operation, Partials, Scan, Stretch
 
 _TILE_BYTES = 2**20
-_LONG_TABLE = 2**13
 # A tile's temporary arrays are up to this many times as large as its input in float64.
 _COPIES = 8
 _SECONDS_PER_THREAD = 1e-3
 # About the most that BLAS's own threads gain on one eigenproblem.
-BLAS_SPEED_UP = 4
+_BLAS_SPEED_UP = 4
 # NumPy keeps the GIL during a LAPACK call whose result has no more entries than this.
 _GIL_HELD_ENTRIES = 500
 # A table this many times as long as its order is mostly products, and its eigenproblem gains little
@@ -44,26 +43,28 @@ def tiling(job: Job, cores: int) -> tuple[int, int]:
         block_bytes = 8 * job.n_features * max(job.order, FEWEST_BLOCK_ROWS)
         item_bytes = min(item_bytes, max(_TILE_BYTES, block_bytes))
     step = _TILE_BYTES // item_bytes
-    if job.is_decomposition and job.order > 64 and item_bytes <= 4 * _TILE_BYTES:
+    if job.is_decomposition and not job.width and job.order > 64 and item_bytes <= 4 * _TILE_BYTES:
         step = max(step, _GIL_HELD_ENTRIES // job.order + 1)
     step = job.part.whole_granules(max(1, min(step, math.ceil(count / cores))))
     fitting = threads.SCRATCH_BYTES // (_COPIES * step * item_bytes)
     workers = min(cores, count, fitting, int(job.seconds / _SECONDS_PER_THREAD))
     # With few workers, the cores do more as BLAS's own threads.
-    is_worthwhile = workers > 1 and workers >= min(cores / 4, BLAS_SPEED_UP)
+    is_worthwhile = workers > 1 and workers >= min(cores / 4, _BLAS_SPEED_UP)
     return step, workers if is_worthwhile and threads.can_limit_blas() else 1
 
 
-def helping_kernel(job: Job) -> Hashable:
-    """Return a name for the kernel that can find a job's moments beside LAPACK, or None."""
-    part = job.part
+def helping_kernels(job: Job) -> frozenset[Hashable]:
+    """Return names for the kernels that can find a job's moments beside LAPACK."""
+    part, p = job.part, job.n_features
+    names: list[Hashable] = []
     if part.merges:
-        return "scan", natural_dtype(job.input_dtype)
-    if part.is_sparse:
-        return "sparse"
-    if job.kind != "tables" or job.size < _LONG_TABLE:
-        return None
-    return moments_kernel(job.n_features, job.input_dtype)
+        dtype = natural_dtype(job.input_dtype)
+        names = [("scan", dtype), part.sums_blocks and moments_kernel(p, dtype)]
+    elif part.is_sparse:
+        names = ["sparse"]
+    elif job.kind == "tables" and job.size >= LONG_TABLE and job.order == p:
+        names = [moments_kernel(p, job.input_dtype)]
+    return frozenset(filter(None, names))
 
 
 class HostEngine:
@@ -103,7 +104,7 @@ class NumpyEngine(HostEngine):
             return running.scan(job, heads, tails, seeds)
         kernels = loading.load("batchpca_kernels.cpu.running")
         found: Partials = kernels.scan(job, heads, tails, seeds, kernels.Scratch())
-        loading.note_loaded({helping_kernel(self._job)})
+        loading.note_loaded({("scan", tails.rows.dtype)})
         return found
 
     def for_each_tile(self, work: Callable[[slice], None]) -> None:
@@ -123,6 +124,8 @@ class NumpyEngine(HostEngine):
         self, spectra: Array, cut: Cut, bounds: Bounds | None, out: Metrics, suspect: Array
     ) -> None:
         reduction.reduce(spectra, cut, bounds, out, suspect)
+
+    sum_terms = sum_terms_by_reducing
 
     def project(self, rows: Array, model: Model, operation: Operation, out: Array) -> None:
         project(rows, model, operation, out)

@@ -9,6 +9,7 @@ import numpy as np
 from batchpca.arrays import Array, Namespace
 from batchpca.batches.base import Part
 from batchpca.numerics.linalg import LinearAlgebra
+from batchpca.numerics.reduction import sum_terms
 from batchpca.numerics.solving import Eigenpairs
 from batchpca.numerics.tile import Options, Tile
 from batchpca.precision import FLOAT32, FLOAT64, Precision, kernels_read
@@ -20,7 +21,7 @@ class Job:
 
     def __init__(
         self,
-        kind: Literal["tables", "matrices", "spectra", "rows"],
+        kind: Literal["tables", "matrices", "spectra", "measures", "rows"],
         part: Part,
         input_dtype: np.dtype[Any],
         precision: Precision,
@@ -103,8 +104,23 @@ class Engine(Protocol):
         A first pass may flag others too. Without `bounds`, the spectra come from `solve`.
         """
 
+    def sum_terms(self, spectra: Array, takes_logs: bool, bounds: Bounds, suspect: Array) -> Array:
+        """Return `reduction.sum_terms` of the spectra's ratios, and flag as `reduce` does."""
+
     def project(self, rows: Array, model: Model, operation: Operation, out: Array) -> None:
         """Fill `out` by applying fitted PCAs to rows."""
+
+
+def sum_terms_by_reducing(
+    engine: Engine, spectra: Array, takes_logs: bool, bounds: Bounds, suspect: Array
+) -> Array:
+    xp, (count, length) = engine.xp, spectra.shape
+    lengths, nothing = np.array([length]), xp.empty((count, 0))
+    out = Metrics._make(
+        [nothing, xp.empty(spectra.shape), *[nothing] * 4, nothing.astype(np.int64)]
+    )
+    engine.reduce(spectra, Cut(lengths, lengths, np.zeros(1), length, 0.0), bounds, out, suspect)
+    return sum_terms(out.ratios, takes_logs)
 
 
 class Backend(Protocol):

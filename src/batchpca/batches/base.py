@@ -36,6 +36,8 @@ class Part:
     """What a device must hold for all tiles at once."""
     merges = 0
     """The rows that are merged into moments for each item."""
+    sums_blocks = False
+    """Whether `prepare` finds the moments of plain blocks of rows."""
     granule = 1
     """Tiles are best cut at multiples of this many items."""
 

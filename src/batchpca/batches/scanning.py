@@ -23,8 +23,9 @@ if TYPE_CHECKING:
 
 _SHORTEST_RUN, _LONGEST_RUN = 32, 256
 _RUN_ENTRIES = 2**16
+_LARGE_ORDER = 128
 _MOST_SEED_ENTRIES = 2**21
-_BLOCK_ELEMENTS = 2**16
+_BLOCK_ELEMENTS = 2**17
 _SAMPLED_ROWS = 1024
 _ORDINARY_EXPONENT = 100
 
@@ -32,8 +33,10 @@ _ORDINARY_EXPONENT = 100
 def _run_length(items_per_window: int, n_items: int, p: int) -> int:
     """Return how many windows share a pivot: about a tile of them, unless the seeds need more."""
     run = max(min(_RUN_ENTRIES // p**2, _LONGEST_RUN), n_items * p**2 // _MOST_SEED_ENTRIES)
-    run = min(max(run, _SHORTEST_RUN), items_per_window)
-    return run - run % _SHORTEST_RUN or run
+    # A tile of large matrices is short, and sums its whole run.
+    shortest = _SHORTEST_RUN if p <= _LARGE_ORDER else _SHORTEST_RUN // 4
+    run = min(max(run, shortest), items_per_window)
+    return run - run % shortest or run
 
 
 def _column_units(table: Array) -> Array:
@@ -64,8 +67,11 @@ class ScannedPart(Part):
         super().__init__(batch.shape[0], (p, p), NotImplemented, False)
         self._window, self._skipped = window, skipped
         self.merges = step * (2 if window else 1)
-        self.granule = run = _run_length(window // step or n, n // step, p)
+        self.granule = run = _run_length(window // step or _LONGEST_RUN + n, batch.shape[0], p)
+        self._runs = range(skipped // run, (skipped + batch.shape[0] - 1) // run + 1)
         self._scan = Scan(0, 0, run, step, window - window % (run * step), window or 1, decay)
+        has_seeds = self._scan.skip > run * step if window else self._runs.stop > 1
+        self.sums_blocks = has_seeds and decay == 1 and batch.weights is None
         # A correlation exists also where the variances are beyond float64.
         is_scaled = options.standardize and batch.dtype.kind == "f" and batch.dtype.itemsize >= 8
         self._units = _column_units(batch.table) if is_scaled else None
@@ -92,38 +98,65 @@ class ScannedPart(Part):
     def prepare(self, engine: "Engine") -> None:
         if engine.xp not in self._seeds:
             with np.errstate(all="ignore"):
-                self._seeds[engine.xp] = self._find_seeds(engine.xp)
+                self._seeds[engine.xp] = self._find_seeds(engine)
 
-    def _find_seeds(self, xp: Namespace) -> Partials:
-        scan, (n, p) = self._scan, self._batch.table.shape
+    def _find_seeds(self, engine: "Engine") -> Partials:
+        """Return a seed for each run from the first that has items, or none at all."""
+        scan, runs = self._scan, self._runs
         length = scan.run * scan.step
-        count = n // length if not self._window or scan.skip > length else 0
-        blocks = partials.nothing(xp.empty(0), (count + bool(count),), p)
+        # A seed is made of whole runs' rows. Those that all seeds share are one piece.
+        if not self._window:
+            stop = (runs.stop - 1) * length
+            pieces = self._pieces(engine, 0, 0, runs.start * length, stop)
+            return partials.select(
+                partials.accumulate(partials.select(pieces, None), scan.decay), 0
+            )
+        # A run's own rows are its head, and the seed follows that.
+        count, last = len(runs), scan.skip // length
+        stop = (count - 1 + last) * length
+        if last == 1:
+            return self._pieces(engine, 0, 0, 0, 0)
+        if count >= last:
+            return partials.slide(self._pieces(engine, length, length, 2 * length, stop), last - 1)
+        return partials.slide(
+            self._pieces(engine, length, count * length, last * length, stop), count
+        )
+
+    def _pieces(self, engine: "Engine", start: int, begin: int, end: int, stop: int) -> Partials:
+        """Return the moments of each run's rows from `start` to `stop`.
+
+        The rows from `begin` to `end` count as one run.
+        """
+        xp, p, length = engine.xp, self.item_shape[0], self._scan.run * self._scan.step
+        before, after = (begin - start) // length, (stop - end) // length
+        pieces = partials.nothing(xp.empty(0), (before + after + (stop > start),), p)
+        self._fill(partials.select(pieces, slice(before)), start, length, engine)
+        self._fill(partials.select(pieces, slice(before, before + 1)), begin, end - begin, engine)
+        self._fill(partials.select(pieces, slice(before + 1, None)), end, length, engine)
+        return pieces
+
+    def _fill(self, pieces: Partials, start: int, length: int, engine: "Engine") -> None:
+        """Store the moments of neighbouring stretches of `length` rows, a long one in parts."""
+        xp, p, decay = engine.xp, self.item_shape[0], self._scan.decay
+        if not length or not len(pieces.weight):
+            return
         elements = _BLOCK_ELEMENTS if xp is np else DEVICE_BLOCK_ELEMENTS
-        piece = max(1, min(length, elements // p))
+        most = max(elements // p, p)
 
         def fill(span: slice) -> None:
-            """Block i + 1 gets the rows of run i; a long block comes in pieces."""
-            for done in range(0, length, piece):
-                size, starts = min(piece, length - done), xp.arange(span.start, span.stop) * length
-                rows = self._stretch(
-                    span.start * length + done, (span.stop - 1) * length + done + size, xp
-                )
-                found = running.pieces(rows, starts + done, size, scan.decay)
-                target = slice(span.start + 1, span.stop + 1)
+            count, first = span.stop - span.start, start + span.start * length
+            for done in range(0, length, most):
+                size = min(most, length - done)
+                rows = self._stretch(first + done, first + (count - 1) * length + done + size, xp)
+                found = running.neighbouring_pieces(rows, count, decay, engine.linalg)
                 if done:
-                    found = partials.merge(partials.select(blocks, target), found, scan.decay)
-                partials.assign(blocks, target, found)
+                    found = partials.merge(partials.select(pieces, span), found, decay)
+                partials.assign(pieces, span, found)
 
         step = max(1, elements // (p * max(length, p)))
         on_host = xp is np and namespace(self._batch.table) is np
-        threads.for_each_span(fill, count, step, threads.get_num_threads() if on_host else 1)
-        if not count:
-            return blocks
-        if self._window:
-            # A run's own block is its head, and the seed follows that.
-            return partials.slide(partials.select(blocks, slice(2, None)), scan.skip // length - 1)
-        return partials.select(partials.accumulate(partials.select(blocks, None), scan.decay), 0)
+        workers = threads.get_num_threads() if on_host else 1
+        threads.for_each_span(fill, len(pieces.weight), step, workers)
 
     def tile(
         self,
@@ -143,7 +176,8 @@ class ScannedPart(Part):
         tails = runs.start * length + scan.skip, last * scan.step + scan.reach
         # A stretch must not be empty, or it would stand for none at all.
         tails = min(tails[0], tails[1] - 1), tails[1]
-        seeds = partials.select(self._seeds[xp], runs)
+        own = slice(runs.start - self._runs.start, runs.stop - self._runs.start)
+        seeds = partials.select(self._seeds[xp], own)
         found = engine.scan(scan, self._stretch(*heads, xp), self._stretch(*tails, xp), seeds)
         if not is_span:
             found = partials.select(found._replace(last=found.weight), move(which - start, xp))

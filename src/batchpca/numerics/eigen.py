@@ -14,7 +14,6 @@ from batchpca.numerics.tile import Options, Tile
 from batchpca.precision import FLOAT32, FLOAT64, natural_dtype
 from batchpca_kernels.common.resolution import resolved_share
 from batchpca_kernels.limits import (
-    DETERMINANT_TOLERANCE,
     GRADED_SPREAD,
     RESOLVED_SHARE,
     SAFE_SMALLEST,
@@ -136,7 +135,7 @@ def solve(
         items = xp.flatnonzero(is_graded(variances) & is_deep(values, tile.ranks, reported))
         is_refined = bool(len(items))
     if len(items) and not is_wide:
-        items = _without_ordered(matrices, variances, values, width, items, linalg)
+        items = _correct_values(matrices, values, width, items, linalg)
     if len(items):
         if xp is np:
             what = f"A solve of order {order:,} in mixed units"
@@ -167,30 +166,18 @@ def solve(
     return Solution(values, vectors, mean, variances)
 
 
-def _without_ordered(
-    matrices: Array,
-    variances: Array,
-    values: Array,
-    width: int,
-    items: Array,
-    linalg: LinearAlgebra,
+def _correct_values(
+    matrices: Array, values: Array, width: int, items: Array, linalg: LinearAlgebra
 ) -> Array:
-    """Correct the `values` of the graded items that need no factor, and return the other items.
-
-    Where the components are resolved, ordering the variables usually serves. The eigenvalues
-    then multiply to the determinant, which the correlations give accurately.
-    """
+    """Correct the `values` of the graded items whose components are resolved; return the others."""
     xp, order = namespace(values), values.shape[1]
     is_settled = values[items, max(width - 1, 0)] >= resolved_share(order) * values[items, 0]
     tried = items[is_settled]
     if len(tried):
-        own, sizes = matrices[tried], variances[tried]
-        better = _solve_ordered(own, sizes, 0, linalg)[0]
-        sign, logarithm = xp.linalg.slogdet(_correlations(own, sizes))
-        gaps = xp.log(better / xp.sort(sizes, axis=1)[:, ::-1]).sum(axis=1) - logarithm
-        matches = (sign > 0) & (abs(gaps) <= DETERMINANT_TOLERANCE)
-        values[tried[matches]] = better[matches]
-        is_settled[xp.flatnonzero(is_settled)] = matches
+        better = linalg.graded_values(_ordered(matrices[tried])[0])
+        is_found = xp.isfinite(better[:, 0])
+        values[tried[is_found]] = better[is_found]
+        is_settled[xp.flatnonzero(is_settled)] = is_found
     return items[~is_settled]
 
 
@@ -208,22 +195,21 @@ def _refine(
         plain = xp.maximum(plain, 0)
         has_factor &= (abs(values - plain) <= 1e-4 * plain + 1e-14 * plain[:, :1]).all(axis=1)
     if len(items := xp.flatnonzero(~has_factor)):
-        values[items], vectors[items] = _solve_ordered(
-            matrices[items], variances[items], values.shape[1], linalg
-        )
+        values[items], vectors[items] = _solve_ordered(matrices[items], linalg)
     return values, vectors
 
 
-def _solve_ordered(
-    matrices: Array, variances: Array, width: int, linalg: LinearAlgebra
-) -> tuple[Array, Array]:
-    """Solve matrices, largest variable first, which usually keeps small eigenvalues."""
+def _ordered(matrices: Array) -> tuple[Array, Array]:
+    """Return matrices with the largest variable first, and that order."""
     xp = namespace(matrices)
-    order = xp.argsort(-variances, axis=1)
-    items = xp.arange(len(order))[:, None, None]
-    values, vectors = linalg.eigh(matrices[items, order[:, :, None], order[:, None]], width)
-    if not width:
-        return values, None
+    order = xp.argsort(-matrices.diagonal(0, 1, 2), axis=1)
+    return matrices[xp.arange(len(order))[:, None, None], order[:, :, None], order[:, None]], order
+
+
+def _solve_ordered(matrices: Array, linalg: LinearAlgebra) -> tuple[Array, Array]:
+    """Solve indefinite matrices, largest variable first, which usually keeps small eigenvalues."""
+    xp, (ordered, order) = namespace(matrices), _ordered(matrices)
+    values, vectors = linalg.eigh(ordered, order.shape[1])
     return values, xp.take_along_axis(vectors, xp.argsort(order, axis=1)[:, None], axis=2)
 
 

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from batchpca import threads
-from batchpca.arrays import Array
+from batchpca.arrays import Array, namespace
 from batchpca.numerics.moments import Scatter, block_scatter
 from batchpca.numerics.tile import Tile
 from batchpca.threads import Sum
@@ -31,6 +31,13 @@ class LinearAlgebra(ABC):
     def cholesky(self, matrix: Array) -> Array:
         """Return the lower factor, or raise `LinAlgError` if there is none."""
         return np.linalg.cholesky(matrix)
+
+    def graded_values(self, matrices: Array) -> Array:
+        """Return descending eigenvalues, each accurate for its size, or NaN where that is hard.
+
+        The matrices have their largest variables first.
+        """
+        return namespace(matrices).full(matrices.shape[:2], np.nan)
 
     def leading(self, matrix: Array, count: int) -> tuple[Array, Array] | None:
         """Return the largest eigenvalues of one matrix and their vectors, if that saves time."""

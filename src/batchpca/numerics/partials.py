@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from batchpca.arrays import Array, namespace, put
+from batchpca.arrays import Array, namespace, perhaps, put
 from batchpca.numerics.moments import products, shares_of
 from batchpca_kernels.records import Partials
 
@@ -49,7 +49,7 @@ def weigh(frequencies: Array, decay: float) -> tuple[Array, Array, Array, Array]
 def of_rows(rows: Array, low: Array, frequencies: Array, starts: Array, decay: float) -> Partials:
     """Return the moments of `(b, m, p)` rows numbered from `starts`, plus any `low` parts.
 
-    They have float64 `(b, m)` `frequencies`, and each weighs `decay` times the one after it.
+    Their float64 `frequencies` are `(b, m)` or `(1, m)`, and each weighs `decay` times the next.
     """
     xp, count = namespace(rows), len(rows)
     total, pairs, last, shares = weigh(frequencies, decay)
@@ -58,10 +58,12 @@ def of_rows(rows: Array, low: Array, frequencies: Array, starts: Array, decay: f
     block = rows - high[:, None]
     if low is not None:
         block += low
-    put(block, 0, (frequencies == 0)[:, :, None])
-    # A constant column must come out with no variance at all.
+    if perhaps(is_absent := frequencies == 0):
+        put(block, 0, is_absent[:, :, None])
     start = block[heaviest]
-    block -= start[:, None]
+    if low is not None:
+        # A constant column must come out with no variance at all.
+        block -= start[:, None]
     offset = (shares[:, None] @ block)[:, 0]
     block -= offset[:, None]
     block *= xp.sqrt(shares)[:, :, None]

@@ -2,25 +2,32 @@
 
 import numpy as np
 
-from batchpca.arrays import Array
+from batchpca.arrays import Array, dots, namespace
 from batchpca_kernels.records import Bounds, Cut, Metrics
 
-_LONG_SPECTRUM = 512
+_MANY_VALUES = 512
 
 
-def _descending(spectra: Array) -> Array:
-    if spectra.shape[1] >= _LONG_SPECTRUM:
+def descending(spectra: Array) -> Array:
+    xp = namespace(spectra)
+    if xp is np and spectra.size >= _MANY_VALUES:
         for view in (spectra, spectra[:, ::-1]):
-            if (view[:, 1:] <= view[:, :-1]).all():
+            if view[0, 0] >= view[0, -1] and (view[:, 1:] <= view[:, :-1]).all():
                 return view
-    return np.sort(spectra, axis=1)[:, ::-1]
+    return xp.sort(xp.ascontiguousarray(spectra), axis=1)[:, ::-1]
+
+
+def sum_terms(ratios: Array, takes_logs: bool) -> Array:
+    """Return the sum of r ln r, or else of r^2, over each row of float64 ratios r."""
+    xp = namespace(ratios)
+    return dots(ratios, xp.log(xp.maximum(ratios, np.finfo(float).tiny)) if takes_logs else ratios)
 
 
 def reduce(spectra: Array, cut: Cut, bounds: Bounds | None, out: Metrics, suspect: Array) -> None:
     """Fill `out`. Without `bounds`, the spectra are float64, descending and known to be valid."""
     values = spectra
     if bounds is not None:
-        values = _descending(spectra).astype(np.float64)
+        values = descending(spectra).astype(np.float64)
         first, last = values[:, 0].copy(), values[:, -1].copy()
         np.maximum(values, 0, out=values)
     kept, unlisted = cut.kept[:, None], cut.unlisted[:, None]

@@ -4,6 +4,8 @@ import numpy as np
 
 from batchpca.arrays import Array, namespace
 from batchpca.numerics import partials
+from batchpca.numerics.linalg import LinearAlgebra
+from batchpca.numerics.tile import Tile
 from batchpca_kernels.records import Partials, Scan, Stretch
 
 
@@ -15,10 +17,31 @@ def pieces(stretch: Stretch, starts: Array, length: int, decay: float) -> Partia
     places = places * is_there
     frequencies = stretch.weights[places] * is_there if stretch.weights.size else is_there
     low = stretch.low[places] if stretch.low.size else None
-    flat = partials.of_rows(
-        stretch.rows[places], low, frequencies.astype(np.float64), starts.reshape(-1), decay
-    )
+    rows, frequencies = stretch.rows[places], frequencies.astype(np.float64)
+    flat = partials.of_rows(rows, low, frequencies, starts.reshape(-1), decay)
     return Partials._make([array.reshape(starts.shape + array.shape[1:]) for array in flat])
+
+
+def neighbouring_pieces(
+    stretch: Stretch, count: int, decay: float, linalg: LinearAlgebra
+) -> Partials:
+    """Return the moments of `count` equally long parts of `stretch`."""
+    xp, (n, p) = namespace(stretch.rows), stretch.rows.shape
+    m = n // count
+    rows, starts = stretch.rows.reshape(count, m, p), stretch.first + m * xp.arange(count)
+    if xp is np and decay == 1 and not stretch.low.size and not stretch.weights.size:
+        weight, high = np.full(count, float(m)), rows[:, 0].astype(np.float64)
+        tile = Tile(rows, weight[:1], None, None)
+        _, mean, matrix = linalg.scatter(tile, rows[:, :1], slice(0, m))
+        found = Partials(weight, 1 - 1 / weight, starts + (m - 1.0), high, mean, matrix / m)
+        # A sum of squares can overflow where their mean does not.
+        if len(lost := np.flatnonzero(np.isinf(matrix.trace(0, 1, 2)))):
+            again = partials.of_rows(rows[lost], None, np.ones((1, m)), starts[lost], 1.0)
+            partials.assign(found, lost, again)
+        return found
+    low = stretch.low.reshape(rows.shape) if stretch.low.size else None
+    frequencies = stretch.weights.reshape(count, m) if stretch.weights.size else xp.ones((1, m))
+    return partials.of_rows(rows, low, frequencies, starts, decay)
 
 
 def scan(job: Scan, heads: Stretch, tails: Stretch, seeds: Partials) -> Partials:

@@ -4,7 +4,7 @@ import sys
 from collections.abc import Sequence
 
 from batchpca import availability
-from batchpca.backends import cpu
+from batchpca.backends.cpu_costs import expected_seconds
 from batchpca.backends.cuda import policy
 from batchpca.backends.protocol import Job
 
@@ -47,7 +47,7 @@ def repays_transfer(jobs: Sequence[Job]) -> bool:
         or jobs[0].input_dtype.itemsize > 8
     ):
         return False
-    if start + sum(map(gpu_seconds, jobs)) >= sum(map(cpu.expected_seconds, jobs)):
+    if start + sum(map(gpu_seconds, jobs)) >= sum(map(expected_seconds, jobs)):
         return False
     if availability.problem():
         return False

@@ -10,7 +10,7 @@ from batchpca.arrays import Array, Namespace, move
 from batchpca.backends.cuda import policy
 from batchpca.backends.cuda.cusolver import CuSolver
 from batchpca.backends.cuda.streaming import Pipeline, Store
-from batchpca.backends.protocol import Job
+from batchpca.backends.protocol import Job, sum_terms_by_reducing
 from batchpca.numerics import truncated
 from batchpca.numerics.linalg import LinearAlgebra
 from batchpca.numerics.model import project
@@ -234,6 +234,8 @@ class CudaEngine:
         metrics.reduce(
             _current_stream(self.xp), _readable(spectra), cut, bounds or UNCHECKED, out, suspect
         )
+
+    sum_terms = sum_terms_by_reducing
 
     def project(self, rows: Array, model: Model, operation: Operation, out: Array) -> None:
         project(rows, model, operation, out)

@@ -78,9 +78,13 @@ def item_bytes(job: Job, from_host: bool) -> int:
     entries = 1 + is_copied * job.size * (4 if job.converts_input else 1)
     # Row numbers and weights, or the rows that are merged, and their conversions.
     entries += 6 * (job.part.item_shape[0] * job.part.is_gathered + job.part.merges * p)
-    if job.kind == "spectra":
-        # Results pass through scratch on their way to the host, or to a measure.
-        entries += 4 * (width + 1) * is_copied + order * _COPIES * job.is_second_pass
+    if job.kind in ("spectra", "measures"):
+        # Results pass through scratch on their way to the host, and ratios to a measure.
+        entries += (
+            4 * (width + 1) * is_copied
+            + 3 * order * (job.kind == "measures")
+            + order * _COPIES * job.is_second_pass
+        )
     elif job.kind == "rows":
         entries += 4 * job.size + 4 * width * p
     elif is_fused(job) and not job.is_second_pass:

@@ -1,0 +1,70 @@
+"""Rough times of the two CPU engines, in nanoseconds, as fitted with AVX-512."""
+
+from batchpca import threads
+from batchpca.backends.host_linalg import LONG_TABLE
+from batchpca.backends.protocol import Job
+
+_LANES, _GROUPS_IN_STEP = 8, 4
+# What a call of the array code costs beyond one of the kernels.
+_ARRAY_CALL = 40_000
+_WORTH_A_THREAD = 100_000
+# The most that BLAS's own threads gain on one eigenproblem.
+_BLAS_SPEED_UP = 1.5
+
+
+def _by_lanes(job: Job, workers: int) -> float:
+    order, k, p = job.order, job.width, job.n_features
+    groups = -(-job.part.n_items // (_LANES * workers))
+    if job.kind in ("spectra", "measures"):
+        return groups * (20 + 2 * job.size + 5 * k)
+    if job.kind == "rows":
+        return groups * p * (job.size / p * (2 + 0.3 * k + 2 * k / p) + 2 * k)
+    group = 40 + order * order * (6 + 0.4 * k + order * (0.15 + order / 5000))
+    group += _LANES * job.part.merges * (25 + 0.1 * p * p)
+    if job.kind == "tables":
+        group += job.size * (2 + 0.11 * order)
+        group += k * p * 0.45 * (order + 2 * k) * (order < p)
+    # QL, and its replay for each vector, take as long for one group as for four.
+    return groups * group - (-groups // _GROUPS_IN_STEP) * order * order * (
+        25 + k * (2.5 + order / 60)
+    )
+
+
+def _by_arrays(job: Job, cores: int) -> float:
+    order, k, count = job.order, job.width, job.part.n_items
+    if job.kind in ("spectra", "measures"):
+        return _ARRAY_CALL / 4 + count * (100 + 3 * job.size) / min(cores, count)
+    if job.kind == "rows":
+        p = job.n_features
+        return _ARRAY_CALL / 4 + count * (50 + job.size * (1 + 0.03 * k + 4 / p)) / min(
+            cores, count
+        )
+    solving = (300 + order * order * (22 + 0.02 * order)) * (2 if k else 1)
+    summing = job.part.merges * (25 + 0.2 * order * order)
+    if job.kind == "tables":
+        has_kernel = job.size >= LONG_TABLE and order == job.n_features
+        summing = job.size * (0.3 + 0.01 * order if has_kernel else 1.5 + 0.015 * order)
+        summing += 30_000 * has_kernel + 0.1 * k * k * job.n_features * (order < job.n_features)
+    sharing = min(cores, max(count, _BLAS_SPEED_UP))
+    return _ARRAY_CALL + count * (solving / sharing + summing / cores)
+
+
+def lane_workers(job: Job, most: int) -> int:
+    """Return how many threads the kernels can keep busy."""
+    return max(1, min(most, int(_by_lanes(job, 1) / _WORTH_A_THREAD)))
+
+
+def lanes_win(job: Job, workers: int, cores: int) -> bool:
+    """Whether the kernels on `workers` threads beat the array code on `cores`.
+
+    They lose their lead as matrices outgrow the cache, with many vectors, and as lanes stand empty.
+    """
+    return _by_lanes(job, workers) < _by_arrays(job, cores)
+
+
+def expected_seconds(job: Job) -> float:
+    """Return the time for the job on all threads, with the better engine."""
+    cores = threads.get_num_threads()
+    if job.part.is_sparse or not job.part.n_items:
+        return job.seconds / cores
+    return 1e-9 * min(_by_lanes(job, cores), _by_arrays(job, cores))
