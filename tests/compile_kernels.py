@@ -7,6 +7,7 @@ import json
 import re
 import sys
 from types import SimpleNamespace
+from unittest import mock
 
 import numpy as np
 import pytest
@@ -14,6 +15,7 @@ import pytest
 import batchpca as bp
 import fake_cupy
 from batchpca.backends.cuda import policy
+from batchpca.batches import windows
 from batchpca_kernels.cuda import runtime
 
 CAPABILITIES = [(7, 5), (9, 0)]
@@ -35,7 +37,8 @@ def run_every_kernel():
         bp.pca(rng.standard_normal((2, 40)).astype(dtype), 1, **options)
         table = rng.standard_normal((300, 2)).astype(dtype)
         bp.pca(bp.bootstrap(table, 2), 1, **options)
-        bp.pca(bp.rolling(table, 20), 1, **options)
+        with mock.patch.object(windows, "FEWEST_SCANNED", 0):
+            bp.pca(bp.rolling(table, 20), 1, **options)
         for length in (3, 40):
             for k, result in [(1, "f4"), (0.5, "f4"), (1, "f8")]:
                 bp.quality_metrics(np.ones(length, dtype), k, dtype=result, **options)

@@ -13,6 +13,7 @@ from hypothesis import HealthCheck, settings
 import batchpca as bp
 from batchpca import availability, loading
 from batchpca.backends.cuda import costs, policy
+from batchpca.batches import windows
 
 ON_GPU = os.environ["NUMBA_ENABLE_CUDASIM"] == "0"
 """Whether the CUDA tests use a real card, as they do in benchmarks/gpu.py."""
@@ -40,6 +41,8 @@ def default_settings(monkeypatch):
     monkeypatch.setattr(loading, "_loaded", set())
     monkeypatch.setattr(loading, "_calls_without", set())
     monkeypatch.setattr(loading, "_seconds_without", collections.defaultdict(float))
+    # Small tables must reach the code for long ones.
+    monkeypatch.setattr(windows, "FEWEST_SCANNED", 0)
     yield
     bp.set_num_threads(None)
 

@@ -123,12 +123,12 @@ def test_lapack_failing_on_one_item(monkeypatch):
     eigh = np.linalg.eigh
 
     def fail_on_diagonal(matrices):
-        if ((matrices[..., 0, 1] == 0) & (matrices[..., 0, 0] > 0)).any():
+        if ((matrices[..., 0, 1] == 0) & (matrices[..., 0, 0] != 1)).any():
             raise np.linalg.LinAlgError
         return eigh(matrices)
 
     monkeypatch.setattr(np.linalg, "eigh", fail_on_diagonal)
-    result = bp.pca(bp.covariances([[[2, 1], [1, 2]], np.eye(2)]), on_invalid="nan")
+    result = bp.pca(bp.covariances([[[2, 1], [1, 2]], 7 * np.eye(2)]), on_invalid="nan")
     assert result.status.tolist() == [0, Status.NO_CONVERGENCE]
     np.testing.assert_allclose(result.eigenvalues[0], [3, 1])
 

@@ -7,6 +7,7 @@ import dask
 import dask.array as da
 import numpy as np
 import pytest
+import scipy.sparse
 import threadpoolctl
 from numpy.testing import assert_allclose, assert_array_equal
 
@@ -229,3 +230,21 @@ def test_weights_need_known_chunks():
     kept = table[:, 0] > 0
     with pytest.raises(ValueError, match="compute_chunk_sizes"):
         bp.pca(table[kept], weights=da.ones(20, chunks=5)[kept])
+
+
+def test_scores_of_sparse_chunks():
+    table = scipy.sparse.random_array((40, 5), density=0.5, format="csr", rng=0)
+    data = da.from_array(table.toarray(), (10, 5)).map_blocks(scipy.sparse.csr_array)
+    result = bp.pca(data, 2)
+    assert_allclose(result.transform(data).compute(), result.transform(table.toarray()), 0, 1e-12)
+
+
+def test_a_stack_reports_sums_of_weights_as_floats():
+    result = bp.pca(da.from_array(G(4, 5, 2), (2, 5, 2)), 1, weights=np.full(5, 0.5))
+    assert result.n_samples.sum().compute() == 10
+
+
+@pytest.mark.parametrize("shape", [(4, 5, 2), (20, 2)])
+def test_a_wrong_backend_is_refused_at_once(shape):
+    with pytest.raises(ValueError, match="backend must be"):
+        bp.spectrum(da.from_array(G(*shape)), backend="gpu")

@@ -295,7 +295,7 @@ def test_mixed_units_are_refused_if_refining_would_not_fit(monkeypatch):
     table = G(700, 600)
     assert bp.spectrum(table).all()
     with pytest.raises(MemoryError, match="in mixed units"):
-        bp.spectrum(table * np.geomspace(1, 1e8, 600))
+        bp.pca(table * np.geomspace(1, 1e8, 600))
 
 
 INTERRUPTED = """
@@ -328,7 +328,7 @@ def test_exit_and_fork_wait_for_abandoned_lapack(run_python, ending):
 
 @pytest.mark.parametrize("order", ["C", "F"])
 def test_a_late_nan_is_omitted_from_a_table_scanned_in_parts(monkeypatch, order):
-    monkeypatch.setattr("batchpca.weights._SCANNED_ELEMENTS", 20)
+    monkeypatch.setattr("batchpca.weights._BLOCK_ELEMENTS", 20)
     table = G(40, 3).copy(order)
     table[-1, -1] = np.nan
     assert_allclose(bp.spectrum(table, nan_policy="omit"), reference.spectrum(table[:-1]))

@@ -78,7 +78,9 @@ class Draw:
         """Return the array in a random dtype and layout."""
         dtype = self.noted(float64=6, float32=3, int32=0.5 * integers, int64=0.5 * integers)
         array = (
-            np.round(array * 1e5 ** (abs(array).max() < 1e4)) if dtype.startswith("int") else array
+            np.round(array * (1000 if abs(array).max() < 1e6 else 10))
+            if dtype.startswith("int")
+            else array
         )
         layout = self.noted(C=7, Fortran_order=1.5, strided=1.5)
         if layout != "strided":

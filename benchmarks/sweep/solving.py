@@ -31,6 +31,13 @@ class Call:
     def job(self, name, shape, make, covariance_of, peers, scales=None):
         """`make` returns the batch, and `covariance_of(i)` an item's float64 matrix."""
 
+        try:
+            self(make())
+        except bp.InvalidInputError as error:
+            # Rounding can make a short item's rows equal.
+            assert error.status == bp.Status.NO_VARIANCE
+            self.options["on_invalid"] = "nan"
+
         def check(result):
             if self.cut:
                 self.cut.width = max(1, result.components.shape[-2])
@@ -42,7 +49,7 @@ class Call:
         )
 
     def _check_item(self, found, matrix):
-        if not np.isfinite(matrix).all():
+        if not np.isfinite(matrix).all() or not matrix.any():
             assert np.isnan(found.total_variance if self.cut else found).all()
             return
         if self.standardize:

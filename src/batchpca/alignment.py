@@ -1,6 +1,6 @@
 """Signs for components that agree with their neighbours', or with a reference."""
 
-from batchpca.arrays import Array, dots, namespace
+from batchpca.arrays import Array, dots, namespace, perhaps
 
 
 def signs_along_batch(components: Array) -> Array:
@@ -11,6 +11,10 @@ def signs_along_batch(components: Array) -> Array:
     xp = namespace(components)
     count = components.shape[-3]
     signs = xp.ones(components.shape[:-1])
+    products = dots(components[..., 1:, :, :], components[..., :-1, :, :])
+    if not perhaps(~(abs(products) > 0)):
+        signs[..., 1:, :] = xp.sign(products).cumprod(axis=-2)
+        return signs
     for c in range(components.shape[-2]):
         rows = components[..., c, :].reshape(-1, components.shape[-1])
         places = xp.flatnonzero(dots(rows, rows) > 0)

@@ -6,13 +6,15 @@ import numpy as np
 
 from batchpca.arrays import Array, as_real_array, move
 
+_INTEGERS, _FLAGS = (int, np.integer), (bool, np.bool_)
+
 
 def is_integer(value: Any) -> bool:
-    return isinstance(value, int | np.integer) and not isinstance(value, bool)
+    return isinstance(value, _INTEGERS) and type(value) is not bool
 
 
 def check_flag(value: Any, name: str) -> bool:
-    if not isinstance(value, bool | np.bool_):
+    if not isinstance(value, _FLAGS):
         raise TypeError(f"{name} must be True or False, not {value!r}.")
     return bool(value)
 
@@ -48,6 +50,8 @@ def check_per_item(value: Any, name: str, shape: tuple[int, ...]) -> Array:
 
 def check_counts(value: Any, name: str, shape: tuple[int, ...]) -> Array:
     """Return a new int64 array with one count for each item, or one for all."""
+    if type(value) is int and 0 <= value < 2**63:
+        return np.array([value], np.int64)
     counts = check_per_item(value, name, shape)
     if counts.dtype.kind not in "iu" and counts.size:
         raise TypeError(f"{name} must be an integer or hold integers, not {counts.dtype}.")

@@ -46,6 +46,14 @@ def dots(a: Array, b: Array) -> Array:
     return np.einsum("...p,...p->...", a, b) if isinstance(a, np.ndarray) else (a * b).sum(axis=-1)
 
 
+def row_sums(array: Array) -> Array:
+    """Return the float64 sums along the last axis."""
+    if isinstance(array, np.ndarray):
+        # `sum` is several times slower along a short axis.
+        return np.einsum("...p->...", array, dtype=np.float64, casting="same_kind")
+    return array.sum(axis=-1, dtype=np.float64)
+
+
 def put(array: Array, value: Any, condition: Array) -> None:
     """Assign where `condition` holds. CuPy waits for the device to index by a mask."""
     namespace(array).copyto(array, value, where=condition)

@@ -17,7 +17,7 @@ from batchpca.results import PCAResult, QualityCurve, QualityMetrics
 
 def _per_item(array: Array, shape: tuple[int, ...]) -> Array:
     """Give one number for each item the batch's shape; for a single problem that is a scalar."""
-    return array.reshape(shape) if shape else array.ravel()[0]
+    return array.reshape(shape) if shape else array[(0,) * array.ndim]
 
 
 def _unflattened(array: Array, shape: tuple[int, ...]) -> Array:

@@ -5,7 +5,7 @@ from typing import Any
 import numpy as np
 
 from batchpca.arguments import seed_from
-from batchpca.arrays import Array, Items, move, namespace, per_item
+from batchpca.arrays import Array, Items, move, namespace, per_item, row_sums
 from batchpca.numerics.rules import NEED_SAMPLES, RULES, Facts
 from batchpca.outputs import Window
 from batchpca.precision import Precision
@@ -67,7 +67,7 @@ class Chooser:
     ) -> Cut:
         """Store the counts for descending float64 `values` in the window, and cut there."""
         xp, rule = namespace(values), selection.rule
-        total = values.sum(axis=1, keepdims=True)
+        total = row_sums(values)[:, None]
         n_features = n_variables = per_item(self._n_features, items)
         if self._standardized and rule != "mle":
             n_variables = move((deviations > 0).sum(axis=1), np)

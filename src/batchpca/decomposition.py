@@ -158,7 +158,9 @@ def pca(
         as_batch(data).weighted(weights, nan_policy), center, standardize, ddof, dtype, backend
     )
     batch, p = problem.batch, problem.batch.n_features
-    available = np.minimum(batch.n_present, p) if batch.has_rows else problem.n_features
+    available = (
+        np.minimum(batch.n_present, problem.n_features) if batch.has_rows else problem.n_features
+    )
     check_same_items(n_components, "n_components", batch.index)
     selection = select(n_components, batch.shape, available, p, problem.precision.epsilon)
     # A table of a list that is too short, like one that no k would suit, is only a bad item.

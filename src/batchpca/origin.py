@@ -130,7 +130,9 @@ def on_current_stream(work: Callable[[], None]) -> Callable[[], None]:
 
 def read_array(value: Any, name: str, wanted: Wanted = EVERY_COLUMN) -> tuple[Array, Origin]:
     """Return a caller's array, or the `wanted` columns of a frame, and its origin."""
-    if type(value) is not np.ndarray and (read := read_frame(value, name, wanted)):
+    if type(value) is np.ndarray:
+        return as_real_array(value, name), _HOST
+    if read := read_frame(value, name, wanted):
         return read[0], Origin(heading=read[1])
     array = as_real_array(value, name)
     return array, origin_of(value, array)

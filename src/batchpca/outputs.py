@@ -14,7 +14,7 @@ if TYPE_CHECKING:
     from batchpca.backends.protocol import Engine
 
 _HUGE_PAGE = 2**21
-_FEW_ITEMS = 64
+_SMALL_PAGE_ENTRIES = 2**18
 _FEW_ENTRIES = 2**22
 
 Fields: TypeAlias = dict[str, tuple[tuple[int, ...], Any]]
@@ -50,7 +50,7 @@ class Outputs:
     def __init__(self, home: Namespace, count: int, fields: Fields, entries: int) -> None:
         """`entries` is about the size of an item's largest array."""
         self._home = home
-        self._fields = fields
+        self._fields, self._entries = fields, entries
         if home is np and count * entries > _FEW_ENTRIES:
             size = count * sum(
                 math.prod(shape) * dtype.itemsize for shape, dtype in fields.values()
@@ -60,9 +60,14 @@ class Outputs:
         self.has_invalid = False
 
     def _allocate(self, xp: Namespace, count: int) -> Window:
-        empty = xp.empty if count < _FEW_ITEMS else functools.partial(allocate, xp)
+        empty = (
+            xp.empty
+            if count * self._entries < _SMALL_PAGE_ENTRIES
+            else functools.partial(allocate, xp)
+        )
+        leading = (count,)
         arrays = {
-            name: empty((count, *shape), dtype) for name, (shape, dtype) in self._fields.items()
+            name: empty(leading + shape, dtype) for name, (shape, dtype) in self._fields.items()
         }
         arrays["status"] = xp.zeros(count, np.int8)
         return arrays

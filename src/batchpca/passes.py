@@ -33,8 +33,10 @@ def run_job(backend: Backend, seconds: float, work: Callable[[], None]) -> None:
 
 def run_passes(backend: Backend, jobs: Sequence[Job], outputs: Outputs, fill: Fill) -> None:
     # Between tiles Python sees an interrupt by itself; a long item would keep it waiting.
-    seconds = max([job.seconds / max(1, job.part.n_items) for job in jobs], default=0.0)
-    run_job(backend, seconds, lambda: _run_passes(backend, jobs, outputs, fill))
+    for job in jobs:
+        if job.seconds >= _SECONDS_WORTH_WATCHING * max(1, job.part.n_items):
+            return run_job(backend, job.seconds, lambda: _run_passes(backend, jobs, outputs, fill))
+    _run_passes(backend, jobs, outputs, fill)
 
 
 def _run_passes(backend: Backend, jobs: Sequence[Job], outputs: Outputs, fill: Fill) -> None:

@@ -7,7 +7,7 @@ import numpy as np
 
 from batchpca import summary
 from batchpca.arguments import check_count, check_flag
-from batchpca.arrays import Array, Items, move, namespace, per_item, perhaps, put
+from batchpca.arrays import Array, Items, move, namespace, perhaps, put
 from batchpca.backends.dispatch import choose_backend
 from batchpca.backends.protocol import Engine, Job
 from batchpca.batches.base import Batch
@@ -112,21 +112,17 @@ class Problem:
         batch, (center, _, ddof) = self.batch, self.options
         if not batch.has_rows:
             return None, _ONE, self.n_features.astype(np.float64)
-        present, samples = per_item(batch.n_present, items), per_item(batch.n_samples, items)
-        if (
-            len(present) > 1
-            or samples[0] < max(ddof + 2, batch.n_features)
-            or batch.n_present is not batch.lengths
-        ):
-            too_few = (samples <= ddof * (1 + _WEIGHT_SLACK)) | (
-                (present <= center) & (samples <= 1)
-            )
-            if selection:
-                too_few = too_few | (present < per_item(selection.kept, items))
-            if too_few.any():
-                mark(status, move(too_few, namespace(status)), Status.TOO_FEW_ROWS)
-        counts = per_item(batch.lengths, items).astype(np.float64)
-        return counts, samples - float(ddof), present - float(center)
+        present, samples = _numbers(batch.n_present, items), _numbers(batch.n_samples, items)
+        too_few = (samples <= ddof * (1 + _WEIGHT_SLACK)) | ((present <= center) & (samples <= 1))
+        if selection:
+            too_few = too_few | (present < _numbers(selection.kept, items))
+        if too_few is True or (too_few is not False and too_few.any()):
+            mark(status, move(np.asarray(too_few), namespace(status)), Status.TOO_FEW_ROWS)
+        return (
+            np.array(_numbers(batch.lengths, items), float, ndmin=1),
+            np.array(samples - ddof, float, ndmin=1),
+            np.array(present - center, float, ndmin=1),
+        )
 
     def _solve(self, job: Job, engine: Engine, tile: Tile, window: Window) -> Array:
         """Fill the window's eigenpairs and statuses, and return float64 spectra."""
@@ -177,6 +173,11 @@ class Problem:
             _zero_unkept(window["components"], kept)
         if job.precision.dtype == FLOAT32:
             window["rounded_components"][...] = window["components"]
+
+
+def _numbers(values: Array, items: Items) -> Any:
+    """Like `per_item`, but one for all is a Python number, whose arithmetic is far quicker."""
+    return values.item() if len(values) == 1 else values[items]
 
 
 def _zero_unkept(components: Array, kept: Array) -> None:

@@ -23,6 +23,9 @@ from batchpca.projection import Projection
 from batchpca.tidy import PER_COMPONENT, tidy_frame
 from batchpca_kernels.records import Operation
 
+# Its keyword would take three times as long.
+_set_writeable: Any = np.ndarray.setflags
+
 
 def _frozen(value: Any) -> Any:
     if isinstance(value, np.ndarray):
@@ -69,7 +72,7 @@ class _Result:
         if origin.device is None:
             for value in fields.values():
                 if type(value) is np.ndarray:
-                    value.setflags(write=False)
+                    _set_writeable(value, False)
             if origin.kind:
                 for name, value in fields.items():
                     is_number = name != "index" or holds_exactly(value, origin.kind)

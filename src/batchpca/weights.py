@@ -1,14 +1,17 @@
 """Weights of rows. A row that `nan_policy="omit"` drops is one of weight 0."""
 
+import functools
 from typing import Any
 
 import numpy as np
 
-from batchpca.arrays import Array, Stack, as_real_array, move, namespace
+from batchpca import threads
+from batchpca.arrays import Array, Stack, as_real_array, move, namespace, perhaps
 from batchpca.frames import Names, check_same_rows
+from batchpca.numerics.tile import spans_of
 
-_SCANNED_ELEMENTS = 2**24
-_BLOCK_ELEMENTS = 2**20
+_BLOCK_ELEMENTS = 2**19
+_FEW_COLUMNS = 16
 
 
 def check_weights(
@@ -27,14 +30,15 @@ def check_weights(
             f"{name} has shape {weights.shape}; it must be {allowed}, one for each row."
         )
     weights = move(weights, namespace(like))
-    if weights.size and not (weights.min() >= 0 and weights.max() < np.inf):
+    most = float(weights.max()) if weights.size else 0.0
+    if weights.size and not (weights.min() >= 0 and most < np.inf):
         numbers = move(weights, np)
         place = np.unravel_index(np.argmin((numbers >= 0) & (numbers < np.inf)), numbers.shape)
         raise ValueError(
             f"{name}[{', '.join(map(str, place))}] is {numbers[place]}; weights count rows, "
             "so they must be finite and not negative."
         )
-    if weights.size and (most := float(weights.max())) and not 1e-30 <= most <= 1e100:
+    if most and not 1e-30 <= most <= 1e100:
         raise ValueError(
             f"The largest of {name} is {most:.3g}; scale them to between 1e-30 and 1e100."
         )
@@ -51,31 +55,34 @@ def check_not_a_feature(weights: Any, names: Names | None) -> None:
         )
 
 
-def _has_nan(tables: Array) -> bool:
-    xp = namespace(tables)
-    if xp is not np or tables.size <= _SCANNED_ELEMENTS:
-        return bool(xp.isnan(tables.min()))
-    # Ctrl-C is only seen between calls.
-    axis = int(np.argmax(np.abs(tables.strides) * np.array(tables.shape)))
-    count = min(tables.shape[axis], tables.size // _SCANNED_ELEMENTS + 1)
-    return any(np.isnan(part.min()) for part in np.array_split(tables, count, axis))
-
-
 def without_nan(tables: Array, weights: Array) -> Array:
     """Return `weights` (None means all ones) with 0 for the rows of `(..., n, p)` with a NaN."""
     xp = namespace(tables)
-    if tables.dtype.kind != "f" or not tables.size or not _has_nan(tables):
+    if tables.dtype.kind != "f" or not tables.size:
         return weights
     stack, (n, p) = Stack(tables, 2), tables.shape[-2:]
     complete = xp.empty((stack.n_items, n), bool)
-    step, rows = max(1, _BLOCK_ELEMENTS // (n * p)), max(1, _BLOCK_ELEMENTS // p)
-    for first in range(0, stack.n_items, step):
-        items = slice(first, min(first + step, stack.n_items))
-        for start in range(0, n, rows):
-            missing = xp.isnan(stack[items][:, start : start + rows])
-            # A product is several times faster than `any` along a short axis.
-            complete[items, start : start + rows] = (
-                missing.astype(np.float32) @ xp.ones(p, np.float32) == 0
-            )
+    step, spans = max(1, _BLOCK_ELEMENTS // (n * p)), spans_of(n, max(1, _BLOCK_ELEMENTS // p))
+
+    def work(blocks: slice) -> None:
+        first, span = divmod(blocks.start, len(spans))
+        items = slice(first * step, min((first + 1) * step, stack.n_items))
+        complete[items, spans[span]] = _is_complete(stack[items][:, spans[span]])
+
+    count = len(spans) * -(-stack.n_items // step)
+    threads.for_each_span(work, count, 1, threads.get_num_threads() if xp is np else 1)
+    if complete.all():
+        return weights
     complete = complete.reshape(tables.shape[:-1])
     return complete if weights is None else weights * complete
+
+
+def _is_complete(tables: Array) -> Array:
+    xp, p = namespace(tables), tables.shape[2]
+    missing = xp.isnan(tables)
+    if not perhaps(missing):
+        return True
+    if xp is np and missing.flags.c_contiguous and p <= _FEW_COLUMNS:
+        # `any` along a short axis is several times slower.
+        return ~functools.reduce(np.logical_or, missing.transpose(2, 0, 1))
+    return ~missing.any(axis=2)

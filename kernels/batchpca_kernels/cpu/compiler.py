@@ -76,10 +76,11 @@ def kernel(function: Callable[..., None]) -> Callable[..., None]:
     @functools.wraps(function)
     def call(*args: Any) -> None:
         dtypes = tuple([args[i].dtype for i in arrays])
-        if dtypes not in entry_points:
+        if (entry := entry_points.get(dtypes)) is None:
             signature = tuple(map(_argument_type, annotations, args))
             run_compiler(functools.partial(compile_for, dtypes, signature))
-        entry_points[dtypes](*args)
+            entry = entry_points[dtypes]
+        entry(*args)
 
     return call
 
@@ -91,17 +92,17 @@ class Scratch:
         self._memory: dict[str, Array] = {}
         self._buffers: dict[str, tuple[tuple[int, ...], tuple[Array, ...]]] = {}
 
-    def take(self, owner: str, sizes: tuple[int, ...]) -> tuple[Array, ...]:
-        """Return aligned float64 arrays of these sizes, in the memory that `owner` had last."""
+    def take(self, owner: str, sizes: tuple[int, ...], lanes: int = 1) -> tuple[Array, ...]:
+        """Return aligned float64 arrays of these sizes times `lanes`, in `owner`'s memory."""
         if owner not in self._buffers or self._buffers[owner][0] != sizes:
             line = _CACHE_LINE // 8
-            needed = sum(sizes) + line * (len(sizes) + 1)
+            needed = lanes * sum(sizes) + line * (len(sizes) + 1)
             if len(self._memory.get(owner, ())) < needed:
                 self._memory[owner] = np.empty(needed)
             memory = self._memory[owner]
             start = -memory.ctypes.data % _CACHE_LINE // 8
             buffers = []
-            for size in sizes:
+            for size in (lanes * size for size in sizes):
                 buffers.append(memory[start : start + size])
                 start += size + -size % line
             self._buffers[owner] = (sizes, tuple(buffers))

@@ -180,9 +180,8 @@ def solve(
     """
     # Room for four sweeps an eigenvalue, where two are usual, and more for tiny matrices.
     log = 4 * p * (p + 8) if components.shape[1] else 0
-    wide_sizes = (p, p, p, log, _VECTORS_PER_REPLAY * p)
-    narrow_sizes = (PARTS * p, PARTS, PARTS, (_VECTORS_PER_REPLAY + 3) * p, PARTS * row_start(p))
-    sizes = (*(WIDE * size for size in wide_sizes), *(NARROW * size for size in narrow_sizes), p)
+    wide_sizes = (PARTS * p, PARTS * p, PARTS * p, PARTS * log, PARTS * _VECTORS_PER_REPLAY * p)
+    narrow_sizes = (PARTS * p, PARTS, PARTS, (_VECTORS_PER_REPLAY + 3) * p, PARTS * row_start(p), p)
     _solve(
         packed,
         p,
@@ -196,5 +195,5 @@ def solve(
         components,
         deviations,
         suspect,
-        scratch.take("solve", sizes),
+        scratch.take("solve", wide_sizes + narrow_sizes, NARROW),
     )

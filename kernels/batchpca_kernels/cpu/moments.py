@@ -184,11 +184,11 @@ def scatter(
     """
     n, p = picks.length if picks else tables.shape[1], tables.shape[2]
     rows = _even_blocks(n, max(32, 256 // p))
-    sizes = tuple(NARROW * size for size in (rows * p, (rows + 2) * padded(p), p, p, p, rows, rows))
+    sizes = rows * p, (rows + 2) * padded(p), p, p, p, rows, rows
     weights = _NO_WEIGHTS if weights is None else weights
     listed = picks[1:] if picks else _NO_PICKS
     offsets = np.empty(NARROW * rows if picks else 0, np.int64)
-    buffers = scratch.take("scatter", sizes)
+    buffers = scratch.take("scatter", sizes, NARROW)
     _scatter(
         tables,
         n,

@@ -127,5 +127,5 @@ def project(rows: Array, model: Model, operation: Operation, out: Array, scratch
     _, k, p = model.components.shape
     block_rows = max(8, _BLOCK_ELEMENTS // p // 8 * 8)
     sizes = (block_rows * p, block_rows * p, k * p, p, p, p, k, k + 1)
-    buffers = scratch.take("project", tuple(NARROW * size for size in sizes))
+    buffers = scratch.take("project", sizes, NARROW)
     _project(rows, *model, int(operation), block_rows, out, buffers)

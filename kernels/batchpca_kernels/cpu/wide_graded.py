@@ -76,7 +76,7 @@ def solve(
     """Fill n `values` and all `components` of each table, padded as for `moments.scatter`."""
     _, n, p = tables.shape
     sizes = (n * p, components.shape[1] * p, p, n, n, n) if len(tables) else (0,) * 6
-    buffers = scratch.take("wide graded", tuple(NARROW * size for size in sizes))
+    buffers = scratch.take("wide graded", sizes, NARROW)
     _solve(
         tables,
         counts,

@@ -31,8 +31,8 @@ def _lane_kernels(job: Job) -> frozenset[Hashable]:
     elif job.kind == "tables" and job.order < job.n_features:
         # Weighted rows come in float64.
         names += [
-            ("gram", read, job.part.is_gathered),
-            ("lift" if job.width else "gram", read, job.part.is_gathered),
+            ("gram", read, job.part.is_weighted),
+            ("lift" if job.width else "gram", read, job.part.is_weighted),
         ]
     else:
         names.append(

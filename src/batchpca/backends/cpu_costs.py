@@ -1,12 +1,12 @@
 """Rough times of the two CPU engines, in nanoseconds, as fitted with AVX-512."""
 
 from batchpca import threads
-from batchpca.backends.host_linalg import LONG_TABLE
+from batchpca.backends.lapack import is_summed_by_kernel
 from batchpca.backends.protocol import Job
 
 _LANES, _GROUPS_IN_STEP = 8, 4
 # What a call of the array code costs beyond one of the kernels.
-_ARRAY_CALL = 40_000
+_ARRAY_CALL = 50_000
 _WORTH_A_THREAD = 100_000
 # The most that BLAS's own threads gain on one eigenproblem.
 _BLAS_SPEED_UP = 1.5
@@ -42,9 +42,9 @@ def _by_arrays(job: Job, cores: int) -> float:
     solving = (300 + order * order * (22 + 0.02 * order)) * (2 if k else 1)
     summing = job.part.merges * (25 + 0.2 * order * order)
     if job.kind == "tables":
-        has_kernel = job.size >= LONG_TABLE and order == job.n_features
+        has_kernel = is_summed_by_kernel(job)
         summing = job.size * (0.3 + 0.01 * order if has_kernel else 1.5 + 0.015 * order)
-        summing += 30_000 * has_kernel + 0.1 * k * k * job.n_features * (order < job.n_features)
+        summing += 50_000 * has_kernel + 0.1 * k * k * job.n_features * (order < job.n_features)
     sharing = min(cores, max(count, _BLAS_SPEED_UP))
     return _ARRAY_CALL + count * (solving / sharing + summing / cores)
 

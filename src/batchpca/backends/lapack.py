@@ -53,6 +53,11 @@ def tiling(job: Job, cores: int) -> tuple[int, int]:
     return step, workers if is_worthwhile and threads.can_limit_blas() else 1
 
 
+def is_summed_by_kernel(job: Job) -> bool:
+    is_plain = not job.part.is_padded and not job.part.is_weighted
+    return is_plain and job.size >= LONG_TABLE and job.order == job.n_features
+
+
 def helping_kernels(job: Job) -> frozenset[Hashable]:
     """Return names for the kernels that can find a job's moments beside LAPACK."""
     part, p = job.part, job.n_features
@@ -62,7 +67,7 @@ def helping_kernels(job: Job) -> frozenset[Hashable]:
         names = [("scan", dtype), part.sums_blocks and moments_kernel(p, dtype)]
     elif part.is_sparse:
         names = ["sparse"]
-    elif job.kind == "tables" and job.size >= LONG_TABLE and job.order == p:
+    elif job.kind == "tables" and is_summed_by_kernel(job):
         names = [moments_kernel(p, job.input_dtype)]
     return frozenset(filter(None, names))
 

@@ -59,7 +59,8 @@ class Part:
         """The items' places in the batch; None when the part is the whole batch."""
         self.weigh = weigh
         """Returns the weights of their rows."""
-        self.is_gathered = self.is_gathered or weigh is not None
+        self.is_weighted = weigh is not None
+        self.is_gathered = self.is_gathered or self.is_weighted
 
     @property
     def input_entries(self) -> float:

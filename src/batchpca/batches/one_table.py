@@ -129,6 +129,7 @@ class SelectedPart(Part):
             return rows_from(batch.table, rows)
 
         super().__init__(count, (length, batch.n_features), gather, True, places)
+        self.is_weighted = batch.weights is not None
 
     @property
     def input_entries(self) -> float:

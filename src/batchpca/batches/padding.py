@@ -12,14 +12,14 @@ from batchpca.numerics.tile import Which
 
 _SIZE_CLASSES_PER_DOUBLING = 3
 # A part costs about as much as this many entries of a narrow table.
-_ENTRIES_PER_PART = 2**17
+_ENTRIES_PER_PART = 2**18
 # An entry costs twice as much at this width, for its products.
 _DOUBLING_WIDTH = 16
 # A larger array is worth a call of its own, where it lies.
 MOST_COPIED_ENTRIES = 2**16
 # A smaller one is copied more quickly with others than by itself.
 _MOST_GATHERED_ROWS = 128
-_FEW_ITEMS, _LONG_ITEM = 4, 2**15
+_FEW_ITEMS, _LONG_ITEM = 4, 2**17
 
 
 def similar_lengths(lengths: Array, width: int, longest_shared: int) -> list[Array]:

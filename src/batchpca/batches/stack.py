@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from batchpca.arrays import Array, Stack, move, spread
+from batchpca.arrays import Array, Stack, move, row_sums, spread
 from batchpca.batches.base import Batch, Part
 from batchpca.frames import EVERY_COLUMN, Wanted
 from batchpca.numerics.moments import first_not_finite
@@ -56,4 +56,4 @@ class TableStack(Batch):
         return self._weights is not None
 
     def _sum_weights(self, term: Callable[[Array], Array]) -> Array:
-        return move(term(self._weights).sum(axis=-1, dtype=np.float64), np).reshape(-1)
+        return move(row_sums(term(self._weights)), np).reshape(-1)

@@ -25,6 +25,7 @@ if TYPE_CHECKING:
 
 # Up to this many steps, a window is solved afresh more quickly than it is merged.
 _LONGEST_FRESH = 16
+FEWEST_SCANNED = 2**16
 _SUMMED_ROWS = 2**18
 _BESIDE_DATES = Wanted(takes_dates=True)
 
@@ -34,6 +35,11 @@ def _check_length(value: Any, name: str, n: int) -> int:
     if length > n:
         raise ValueError(f"{name} is {length}, but X has only {n} rows.")
     return length
+
+
+def _is_small(batch: OneTable) -> bool:
+    """Whether reading each window's rows costs less than setting up a scan."""
+    return batch.shape[0] * int(batch.lengths[-1]) * batch.n_features < FEWEST_SCANNED
 
 
 def _last_rows(batch: OneTable, first: int, step: int) -> Array:
@@ -61,7 +67,7 @@ class Rolling(OneTable):
     def parts(self, options: Options) -> Iterator[Part]:
         # A wide window is cheaper through its Gram matrix, and a few are cheaper by themselves.
         fresh = max(_LONGEST_FRESH * self._step, self.n_features)
-        if self._window <= fresh or self.shape[0] <= _LONGEST_FRESH:
+        if self._window <= fresh or self.shape[0] <= _LONGEST_FRESH or _is_small(self):
             return self.row_parts()
         return iter([ScannedPart(self, options, window=self._window, step=self._step)])
 
@@ -127,9 +133,9 @@ class Expanding(OneTable):
         return places * (places <= numbered(items, xp)[:, None] + self._first)
 
     def parts(self, options: Options) -> Iterator[Part]:
-        if len(self.table) >= self.n_features:
+        if len(self.table) >= self.n_features and not _is_small(self):
             return iter([ScannedPart(self, options, skipped=self._first, decay=self._decay)])
-        # Every item is wide, and far cheaper through its Gram matrix.
+        # The job is small, or every item is wide and far cheaper through its Gram matrix.
         if self._decay == 1:
             return self.row_parts()
         return self._selected_parts(functools.partial(_DecayedPart, self._decay, options.ddof))

@@ -7,10 +7,12 @@ from typing import Any
 
 import dask
 import dask.array as da
+import numpy as np
 from dask.callbacks import Callback
 
 from batchpca import progress
 from batchpca.arrays import Array, namespace
+from batchpca.foreign import is_on_device
 
 
 def whole(data: Any, axes: int) -> Any:
@@ -48,7 +50,7 @@ def axis_names(count: int) -> tuple[str, ...]:
 
 def meta_like(meta: Array, dtype: Any, ndim: int) -> Array:
     """Return the empty array by which Dask knows whether chunks are NumPy's or CuPy's."""
-    return namespace(meta).empty((0,) * ndim, dtype)
+    return (namespace(meta) if is_on_device(meta) else np).empty((0,) * ndim, dtype)
 
 
 def shown(*collections: Any) -> Any:

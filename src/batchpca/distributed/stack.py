@@ -10,6 +10,7 @@ import numpy as np
 from batchpca import decomposition
 from batchpca.arguments import is_integer, seed_from
 from batchpca.arrays import Array
+from batchpca.backends.dispatch import requested_backend
 from batchpca.distributed.graphs import axis_names, beside, meta_like, over_blocks, shown, whole
 from batchpca.distributed.result import DistributedPCA
 from batchpca.status import InvalidInputError
@@ -64,9 +65,10 @@ def _template(verb: Callable[..., Any], data: Any, options: dict[str, Any]) -> A
     """Solve an empty batch, which checks the arguments and shows the results' dtypes."""
     if np.isnan(data.shape).any():
         raise ValueError("data has chunks of unknown size; call data.compute_chunk_sizes() first.")
-    return verb(
-        np.empty((0, *data.shape[-2:]), data.dtype), **options | {"weights": None, "backend": "cpu"}
-    )
+    requested_backend(options["backend"])
+    weights = None if options["weights"] is None else np.broadcast_to(1.0, data.shape[-2])
+    empty = np.empty((0, *data.shape[-2:]), data.dtype)
+    return verb(empty, **options | {"weights": weights, "backend": "cpu"})
 
 
 def spectrum(data: Any, options: dict[str, Any]) -> Any:

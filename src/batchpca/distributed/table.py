@@ -12,6 +12,7 @@ import numpy as np
 from batchpca import memory
 from batchpca.accumulator import Moments, check_room
 from batchpca.arrays import Array
+from batchpca.backends.dispatch import requested_backend
 from batchpca.batches.summarised import not_finite
 from batchpca.distributed.graphs import beside, shown, whole
 from batchpca.status import InvalidInputError
@@ -59,6 +60,7 @@ def solve(verb: Callable[..., Any], data: Any, options: dict[str, Any]) -> Any:
     # An empty batch checks the arguments before the work starts.
     rows = max(p, 2) if math.isnan(n) else n
     verb(np.empty((0, rows, p), data.dtype), **options | {"weights": None, "backend": "cpu"})
+    requested_backend(options["backend"])
     check_room(p)
     if weights is not None and math.isnan(n):
         raise ValueError("weights need known chunk sizes; call data.compute_chunk_sizes() first.")

@@ -1,0 +1,186 @@
+"""The shortcuts that a job's size, layout or dtype selects on the CPU."""
+
+import numpy as np
+import pytest
+from numpy.testing import assert_allclose, assert_array_equal
+
+import batchpca as bp
+import reference
+from batchpca import loading
+from batchpca.backends import host_linalg
+from batchpca.batches import padding, windows
+from reference import G
+
+
+def test_a_small_call_keeps_its_bits_once_the_kernels_are_loaded(engines_used):
+    tables = G(50, 9, 3)
+    first = bp.pca(tables, 2)
+    bp.pca(G(40_000, 9, 3), 2)
+    engines_used.clear()
+    assert_array_equal(bp.pca(tables.copy(), 2).components, first.components)
+    assert engines_used == {"NumpyEngine"}
+    bp.pca(tables + 1, 2)
+    assert "LaneEngine" in engines_used
+
+
+def test_many_different_small_calls_add_up_to_the_kernels(engines_used, monkeypatch):
+    monkeypatch.setattr(loading, "_TOTAL_WORTH_COMPILING", 0.01)
+    for _ in range(40):
+        bp.spectrum(G(1000, 9, 3))
+    assert engines_used == {"NumpyEngine"}
+    for seed in range(40):
+        bp.spectrum(G(1000, 9, 3, seed=seed))
+    assert "LaneEngine" in engines_used
+
+
+def test_a_small_call_compiles_nothing_after_any_large_one(run_python):
+    code = """
+import numpy as np, batchpca as bp
+from batchpca_kernels.cpu import compiler
+rng = np.random.default_rng(0)
+def calls(n):
+    X = rng.standard_normal((n, 4))
+    yield lambda: bp.spectrum(X.reshape(-1, 8, 4))
+    yield lambda: bp.pca(X.reshape(-1, 8, 4), 2)
+    yield lambda: bp.spectrum(X.reshape(-1, 2, 8))
+    yield lambda: bp.pca(X.reshape(-1, 2, 8), 1)
+    yield lambda: bp.pca(bp.groups(X, np.arange(n) % 50), 2)
+    yield lambda: bp.pca(bp.rolling(X, 100), 2)
+    yield lambda: bp.effective_rank(abs(X))
+    yield lambda: bp.pca(X.astype("f4").reshape(-1, 8, 4), 2)
+for large in list(calls(400_000))[:-1]:
+    large()
+    allowed, compiler.run_compiler = compiler.run_compiler, None
+    for small in calls(800):
+        small()
+    compiler.run_compiler = allowed
+"""
+    assert run_python("-c", code) == ""
+
+
+@pytest.mark.usefixtures("lanes")
+@pytest.mark.parametrize("dtype", ["u1", "i2"])
+def test_the_kernels_read_integers(dtype):
+    limits = np.iinfo(dtype)
+    tables = np.random.default_rng(0).integers(limits.min, limits.max, (11, 20, 9), dtype)
+    result = bp.pca(tables, 2)
+    reference.assert_pca(result[-1], tables[-1], 2)
+    assert_allclose(result.transform(tables), result.transform(tables.astype(float)), 0, 1e-9)
+
+
+@pytest.mark.usefixtures("cpu_engine")
+def test_groups_of_timestamps_keep_their_digits():
+    table, labels = (G(60, 3) * 100).astype(np.int64), np.arange(60) % 5
+    expected = bp.spectrum(bp.groups(table, labels))
+    assert_allclose(bp.spectrum(bp.groups(table + 2**60, labels)), expected, 1e-12)
+
+
+@pytest.mark.usefixtures("lanes")
+@pytest.mark.parametrize("axes", [(0, 2, 1), (1, 0, 2), (1, 2, 0), (2, 0, 1), (2, 1, 0)])
+@pytest.mark.parametrize("shape", [(11, 70, 3), (19, 9, 12), (9, 45, 1)])
+def test_every_order_of_axes(shape, axes):
+    tables = G(*shape)
+    stored = tables.transpose(axes).copy().transpose(np.argsort(axes))
+    result, expected = bp.pca(stored, 1), bp.pca(tables, 1)
+    assert_array_equal(result.components, expected.components)
+    assert_array_equal(result.transform(stored), expected.transform(tables))
+
+
+@pytest.mark.parametrize("shape", [(2, 3001, 3), (9, 300, 5), (3, 301, 60)])
+@pytest.mark.parametrize("center", [False, True])
+def test_kernels_sum_a_few_long_tables_for_lapack(monkeypatch, shape, center):
+    monkeypatch.setattr("batchpca.backends.cpu.lanes_win", lambda *_: False)
+    monkeypatch.setattr("batchpca.backends.lapack.LONG_TABLE", 0)
+    monkeypatch.setattr(loading, "may_use", lambda *_: True)
+    tables = G(*shape) + 1e6 * center
+    for item, table in zip(bp.pca(tables, 2, center=center), tables, strict=True):
+        reference.assert_pca(item, table, 2, center=center)
+    assert loading._loaded
+
+
+@pytest.mark.usefixtures("engine")
+@pytest.mark.parametrize("spare", [0, 200, 2**18])
+@pytest.mark.parametrize("gathered", [0, 128])
+def test_lengths_share_parts_or_not(monkeypatch, spare, gathered):
+    monkeypatch.setattr(padding, "_ENTRIES_PER_PART", spare)
+    monkeypatch.setattr(padding, "_MOST_GATHERED_ROWS", gathered)
+    monkeypatch.setattr(padding, "_LONG_ITEM", 200)
+    tables = [G(n, 3, seed=n) + 9 for n in (5, 90, 2, 40, 6, 38, 7, 20, 80)]
+    result, labels = bp.pca(tables, 1), np.repeat(np.arange(9), list(map(len, tables)))
+    grouped = bp.pca(bp.groups(np.concatenate(tables), labels), 1)
+    for i, (table, scores) in enumerate(zip(tables, result.transform(tables), strict=True)):
+        reference.assert_pca(result[i], table, 1)
+        reference.assert_pca(grouped[i], table, 1)
+        assert_allclose(scores, (table - table.mean(axis=0)) @ result.components[i].T, 0, 1e-12)
+    spectra = [abs(table[:, 0]) for table in tables]
+    assert_allclose(bp.quality_metrics(spectra, 1).total_variance, list(map(sum, spectra)))
+
+
+@pytest.mark.usefixtures("cpu_engine")
+@pytest.mark.parametrize("options", [{}, {"weights": np.arange(1500) % 3}, {"center": False}])
+@pytest.mark.parametrize(
+    "make",
+    [
+        lambda X: bp.rolling(X, 1480),
+        lambda X: bp.rolling(X, 1100),
+        lambda X: bp.rolling(X, 800),
+        lambda X: bp.rolling(X, 1200, 2),
+        lambda X: bp.expanding(X, 1495),
+        lambda X: bp.expanding(X, 700),
+        lambda X: bp.ewm(X, 200, 900),
+    ],
+)
+def test_scanned_windows_are_those_solved_afresh(monkeypatch, make, options):
+    monkeypatch.setattr("batchpca.batches.scanning._BLOCK_ELEMENTS", 900)
+    table = G(1500, 2) + np.arange(1500)[:, None] / 99 + 1e6
+    scanned = bp.pca(make(table), 1, **options)
+    monkeypatch.setattr(windows, "FEWEST_SCANNED", np.inf)
+    fresh = bp.pca(make(table), 1, **options)
+    for name in ("explained_variance", "mean", "n_samples", "components"):
+        assert_allclose(getattr(scanned, name), getattr(fresh, name), 1e-11, err_msg=name)
+
+
+@pytest.mark.parametrize("rank", [39, 20, 1])
+@pytest.mark.parametrize("rounded", [False, True])
+def test_many_components_of_a_wide_table_are_orthonormal(rank, rounded):
+    table = G(40, rank) @ G(rank, 200, seed=1)
+    table = np.repeat(table[:20].round(), 2, axis=0) if rounded else table
+    reference.assert_pca(bp.pca(table), table, 40)
+
+
+@pytest.mark.parametrize("units", [np.geomspace(1, 1e8, 40), np.tile([1, 1e7], 20)])
+@pytest.mark.parametrize("is_trusted", [False, True])
+def test_mixed_units_with_and_without_the_shortcut(monkeypatch, units, is_trusted):
+    if not is_trusted:
+        monkeypatch.setattr(host_linalg, "DETERMINANT_TOLERANCE", -1)
+    table = G(90, 40) * units
+    expected, result = reference.exact_spectrum(table), bp.pca(table, 1, keep_spectrum=True)
+    assert_allclose(result.eigenvalues, expected, 1e-9)
+    assert_allclose(bp.pca(table, 20).noise_variance, expected[20:].mean(), 1e-9)
+
+
+@pytest.mark.usefixtures("engine")
+@pytest.mark.parametrize("scale", [1e-305, 1.0, 1e307])
+def test_measures_at_any_scale(scale):
+    spectra = np.exp(-abs(G(11, 9)) * np.arange(9) / 3)
+    ratios = spectra / spectra.sum(axis=1, keepdims=True)
+    ranks = np.exp(-(ratios * np.log(ratios)).sum(axis=1))
+    assert_allclose(bp.effective_rank(spectra * scale), ranks, 1e-13)
+    assert_allclose(bp.participation_ratio(spectra * scale), 1 / (ratios**2).sum(axis=1), 1e-13)
+
+
+@pytest.mark.usefixtures("cpu_engine")
+def test_indices_that_change_later_are_not_followed():
+    indices = np.arange(12).reshape(3, 4)
+    batch = bp.subsets(G(12, 2), indices)
+    indices[1, 1] = 10**12
+    with pytest.raises(ValueError, match="indices has changed"):
+        bp.spectrum(batch)
+
+
+@pytest.mark.usefixtures("engine")
+def test_a_nan_is_reported_with_its_place():
+    table = G(30, 4)
+    table[3, 0], table[17, 2] = np.nan, np.inf
+    with pytest.raises(bp.InvalidInputError, match="inf in column 2 of row 17"):
+        bp.pca(table, nan_policy="omit")
