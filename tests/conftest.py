@@ -13,7 +13,7 @@ from hypothesis import HealthCheck, settings
 import batchpca as bp
 from batchpca import availability, loading
 from batchpca.backends.cuda import costs, policy
-from batchpca.batches import windows
+from batchpca.batches import sparse, windows
 
 ON_GPU = os.environ["NUMBA_ENABLE_CUDASIM"] == "0"
 """Whether the CUDA tests use a real card, as they do in benchmarks/gpu.py."""
@@ -43,6 +43,7 @@ def default_settings(monkeypatch):
     monkeypatch.setattr(loading, "_seconds_without", collections.defaultdict(float))
     # Small tables must reach the code for long ones.
     monkeypatch.setattr(windows, "FEWEST_SCANNED", 0)
+    monkeypatch.setattr(sparse, "FEWEST_SPARSE", 0)
     yield
     bp.set_num_threads(None)
 

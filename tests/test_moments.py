@@ -118,7 +118,7 @@ def test_a_refused_chunk_changes_nothing(chunk, error, message):
         (lambda m: m + 1, TypeError, "unsupported operand"),
         (lambda m: bp.pca(bp.Moments()), ValueError, "empty"),
         (lambda m: bp.pca(m, weights=[1] * 9), ValueError, "to update"),
-        (lambda m: bp.pca(m).transform(m), TypeError, "Moments keep none"),
+        (lambda m: bp.pca(m).transform(m), TypeError, "Moments has none"),
         (lambda m: m.__setstate__({"format": 2}), ValueError, "later batchpca"),
     ],
 )

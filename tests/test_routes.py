@@ -2,13 +2,14 @@
 
 import numpy as np
 import pytest
+import scipy.sparse
 from numpy.testing import assert_allclose, assert_array_equal
 
 import batchpca as bp
 import reference
 from batchpca import loading
 from batchpca.backends import host_linalg
-from batchpca.batches import padding, windows
+from batchpca.batches import padding, sparse, windows
 from reference import G
 
 
@@ -184,3 +185,35 @@ def test_a_nan_is_reported_with_its_place():
     table[3, 0], table[17, 2] = np.nan, np.inf
     with pytest.raises(bp.InvalidInputError, match="inf in column 2 of row 17"):
         bp.pca(table, nan_policy="omit")
+
+
+@pytest.mark.parametrize("is_along", [False, True])
+@pytest.mark.parametrize("step", [1, 2])
+@pytest.mark.parametrize(("shape", "k"), [((11, 7, 3), 2), ((3, 13, 21), 9), ((9, 5, 16), 1)])
+@pytest.mark.parametrize("standardize", [False, True])
+def test_both_projection_kernels(monkeypatch, is_along, step, shape, k, standardize):
+    tables = np.repeat(G(*shape) * np.arange(1, shape[2] + 1) + 50, step, axis=2)[..., ::step]
+    result = bp.pca(tables, k, standardize=standardize)
+    rows = tables + 0.5
+    rows[1, 2, 0] = np.nan
+    scores = np.repeat(G(*shape[:2], k), step, axis=2)[..., ::step]
+
+    def answers(result):
+        yield result.transform(rows, whiten=True)
+        yield result.inverse_transform(scores)
+        yield result.reconstruction_error(rows)
+        yield result.score_samples(rows)
+
+    monkeypatch.setenv("BATCHPCA_KERNELS", "never")
+    expected = [*answers(result), *answers(result[0])]
+    monkeypatch.setenv("BATCHPCA_KERNELS", "always")
+    monkeypatch.setattr("batchpca.backends.lanes.projects_along_rows", lambda job: is_along)
+    for found, wanted in zip([*answers(result), *answers(result[0])], expected, strict=True):
+        assert_allclose(found, wanted, 1e-11, 1e-11)
+
+
+def test_a_small_sparse_table_is_solved_densely(monkeypatch):
+    monkeypatch.setattr(sparse, "FEWEST_SPARSE", 1000)
+    monkeypatch.setattr(sparse, "Sparse", None)
+    table = scipy.sparse.random_array((40, 6), density=0.1, format="coo", rng=0)
+    reference.assert_pca(bp.pca(table, 2), table.toarray(), 2)

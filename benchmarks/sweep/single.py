@@ -2,6 +2,7 @@
 
 import functools
 import json
+import os
 import subprocess
 import sys
 import tempfile
@@ -127,7 +128,10 @@ def command(draw):
     polars.DataFrame(array, [f"x{j}" for j in range(p)], orient="row").write_csv(path)
 
     def run(*arguments):
-        return subprocess.run([sys.executable, *arguments], check=True, capture_output=True).stdout
+        # An installed package has its bytecode, which a checkout may be unable to write.
+        bytecode = {"PYTHONDONTWRITEBYTECODE": "", "PYTHONPYCACHEPREFIX": str(_file("bytecode"))}
+        command, environment = [sys.executable, *arguments], os.environ | bytecode
+        return subprocess.run(command, env=environment, check=True, capture_output=True).stdout
 
     def check(report):
         total = json.loads(report)["items"][0]["total_variance"]

@@ -35,7 +35,8 @@ class Call:
             self(make())
         except bp.InvalidInputError as error:
             # Rounding can make a short item's rows equal.
-            assert error.status == bp.Status.NO_VARIANCE
+            if error.status != bp.Status.NO_VARIANCE:
+                raise
             self.options["on_invalid"] = "nan"
 
         def check(result):

@@ -8,7 +8,7 @@ from batchpca import memory
 from batchpca.arrays import Array, as_real_array, is_list_of, is_sparse, move, namespace
 from batchpca.backends.dispatch import backend_of
 from batchpca.backends.protocol import Job
-from batchpca.batches.base import Batch
+from batchpca.batches.base import Batch, Sizes
 from batchpca.batches.sparse import Sparse
 from batchpca.batches.stack import TableStack
 from batchpca.batches.summarised import Summarised, Summary, merged
@@ -176,8 +176,8 @@ def _summarise(batch: Batch, earlier_rows: int) -> Summary:
 
     @np.errstate(all="ignore")
     def work() -> None:
-        numbers = batch.lengths.astype(float), batch.n_samples.astype(float), np.ones(1)
-        tile = part.tile(slice(0, 1), engine, *numbers, {}).located()
+        sizes = Sizes(batch.lengths.astype(float), batch.n_samples.astype(float), np.ones(1))
+        tile = part.tile(slice(0, 1), engine, sizes).located()
         found.append(_moments(tile, engine.linalg, earlier_rows))
 
     run_job(backend, job.seconds, work)

@@ -2,16 +2,14 @@
 
 import functools
 import math
-from typing import TYPE_CHECKING, Any, TypeAlias
+from typing import Any, TypeAlias
 
 import numpy as np
 
 from batchpca import memory
 from batchpca.arrays import Array, Items, Namespace, move, put
+from batchpca.backends.protocol import Engine
 from batchpca.status import Where, invalid_input
-
-if TYPE_CHECKING:
-    from batchpca.backends.protocol import Engine
 
 _HUGE_PAGE = 2**21
 _SMALL_PAGE_ENTRIES = 2**18
@@ -83,7 +81,7 @@ class Outputs:
             return self.arrays
         return {name: array[items] for name, array in self.arrays.items()}
 
-    def close(self, items: Items, window: Window, engine: "Engine") -> None:
+    def close(self, items: Items, window: Window, engine: Engine) -> None:
         """Store `window`, at the latest when the engine has run all its tiles."""
 
         def store(arrays: Window) -> None:

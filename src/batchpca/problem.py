@@ -10,7 +10,7 @@ from batchpca.arguments import check_count, check_flag
 from batchpca.arrays import Array, Items, move, namespace, perhaps, put
 from batchpca.backends.dispatch import choose_backend
 from batchpca.backends.protocol import Engine, Job
-from batchpca.batches.base import Batch
+from batchpca.batches.base import Batch, Findings, Sizes
 from batchpca.choosing import Chooser, check_mle
 from batchpca.numerics.model import relative_round_off
 from batchpca.numerics.solving import Eigenpairs, solve_any
@@ -95,9 +95,9 @@ class Problem:
         self.backend_used = backend.name
 
         def fill(job: Job, engine: Engine, which: Which, items: Items, window: Window) -> None:
-            numbers = self._count_rows(items, selection, window["status"])
+            sizes = self._count_rows(items, selection, window["status"])
             if job.order:
-                tile = job.part.tile(which, engine, *numbers, window)
+                tile = job.part.tile(which, engine, sizes)
                 values = self._solve(job, engine, tile, window)
                 if selection:
                     self._summarise(job, engine, values, selection, items, window)
@@ -105,20 +105,18 @@ class Problem:
         run_passes(backend, jobs, outputs, fill)
         return outputs
 
-    def _count_rows(
-        self, items: Items, selection: Selection | None, status: Array
-    ) -> tuple[Array, Array, Array]:
-        """Return a tile's counts, divisors and ranks, and mark the items with too few rows."""
+    def _count_rows(self, items: Items, selection: Selection | None, status: Array) -> Sizes:
+        """Return a tile's sizes, and mark the items with too few rows."""
         batch, (center, _, ddof) = self.batch, self.options
         if not batch.has_rows:
-            return None, _ONE, self.n_features.astype(np.float64)
+            return Sizes(None, _ONE, self.n_features.astype(np.float64))
         present, samples = _numbers(batch.n_present, items), _numbers(batch.n_samples, items)
         too_few = (samples <= ddof * (1 + _WEIGHT_SLACK)) | ((present <= center) & (samples <= 1))
         if selection:
             too_few = too_few | (present < _numbers(selection.kept, items))
         if too_few is True or (too_few is not False and too_few.any()):
             mark(status, move(np.asarray(too_few), namespace(status)), Status.TOO_FEW_ROWS)
-        return (
+        return Sizes(
             np.array(_numbers(batch.lengths, items), float, ndmin=1),
             np.array(samples - ddof, float, ndmin=1),
             np.array(present - center, float, ndmin=1),
@@ -130,6 +128,12 @@ class Problem:
         is_direct = stored.size and stored.dtype == FLOAT64
         values = stored if is_direct else engine.xp.empty((len(status), self.batch.n_features))
         out = Eigenpairs(values, window["components"], window["mean"], window["deviations"])
+        findings: Findings | None = tile.findings
+        if findings:
+            for condition, cause in findings.faults:
+                mark(status, condition, cause)
+            if findings.mean and out.mean.size:
+                engine.xp.add(*findings.mean, out=out.mean)
         if job.is_second_pass:
             solve_any(
                 tile.located(),
@@ -142,7 +146,8 @@ class Problem:
             )
         else:
             engine.solve(tile, self.options, out, status)
-        job.part.finish(window)
+        if findings and findings.units is not None and out.deviations.size:
+            out.deviations[...] *= findings.units
         if self.precision.dtype == FLOAT32:
             if self.batch.dtype != FLOAT32:
                 _mark_beyond_float32(out.mean, status, 0.0)

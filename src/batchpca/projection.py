@@ -21,7 +21,7 @@ from batchpca.arrays import (
 )
 from batchpca.backends.dispatch import backend_of
 from batchpca.backends.protocol import Engine, Job
-from batchpca.batches.base import Batch, Part
+from batchpca.batches.base import Batch, ReadPart
 from batchpca.batches.sparse import as_csr
 from batchpca.batches.table_list import TableList
 from batchpca.extras import require
@@ -41,7 +41,7 @@ _BLOCK_ELEMENTS = 2**11
 
 
 class _Piece(NamedTuple):
-    part: Part
+    part: ReadPart
     fit: Callable[[slice], Fit]
     """Returns the PCAs for a span of the part."""
     out: Array
@@ -68,9 +68,8 @@ class Projection:
             if is_dask(data):
                 return require("batchpca.distributed", "dask").project(self, data)
             data = data.as_batch() if hasattr(type(data), "as_batch") else data
-        if isinstance(data, Batch) and (not data.has_rows or self._operation == Operation.ROWS):
-            wanted = "scores" if data.has_rows else "rows"
-            raise TypeError(f"{self._name} must hold {wanted}, and {data!r} has none.")
+        if isinstance(data, Batch) and self._operation == Operation.ROWS:
+            raise TypeError(f"Z must hold scores, and {data!r} has none.")
         tables = data if isinstance(data, Batch) else None
         if is_list_of(data, 2):
             tables = TableList(data, self._name)
@@ -192,7 +191,9 @@ class Projection:
         out = allocate(namespace(array), (math.prod(shape), m, self._columns), dtype)
         if m * self._p <= (_LONG_TABLE if stack.n_items >= _FEW_ITEMS else _LONG_TABLE // 4):
             pieces = [
-                _Piece(Part(stack.n_items, (m, width), stack.__getitem__, stack.is_flat), fits, out)
+                _Piece(
+                    ReadPart(stack.n_items, (m, width), stack.__getitem__, stack.is_flat), fits, out
+                )
             ]
         else:
             spans = (slice(i, i + 1) for i in range(len(out)))
@@ -211,7 +212,7 @@ class Projection:
         for start, count, size in (0, m // step, step), (m - m % step, 1, m % step):
             rows = slice(start, start + count * size)
             blocks = table[rows].reshape(count, size, width)
-            part = Part(count, (size, width), blocks.__getitem__, True)
+            part = ReadPart(count, (size, width), blocks.__getitem__, True)
             yield _Piece(part, lambda span: fit, out[rows].reshape(count, size, self._columns))
 
     def _plan_batch(self, tables: Batch, dtype: Any) -> tuple[Any, list[_Piece]]:
@@ -231,7 +232,7 @@ class Projection:
         every, result = fits(slice(0, shape[0])), [None] * shape[0]
         xp = namespace(every.components)
 
-        def piece(part: Part) -> _Piece:
+        def piece(part: ReadPart) -> _Piece:
             places = np.arange(part.n_items) if part.places is None else part.places
             out = allocate(
                 namespace(tables.sample), (part.n_items, part.item_shape[0], self._columns), dtype

@@ -3,7 +3,7 @@
 import functools
 import math
 from collections.abc import Collection
-from typing import Any, Literal
+from typing import Any, Literal, cast
 
 import numpy as np
 
@@ -22,7 +22,7 @@ from batchpca.arrays import (
 )
 from batchpca.backends.dispatch import choose_backend
 from batchpca.backends.protocol import Engine, Job
-from batchpca.batches.base import Part
+from batchpca.batches.base import ReadPart
 from batchpca.batches.padding import padded_parts
 from batchpca.choosing import Chooser
 from batchpca.frames import check_same_items
@@ -70,7 +70,9 @@ class Spectra:
             self.sample, stack = array, Stack(array, 1)
             self.shape, self.dtype = stack.shape, array.dtype
             self.lengths = np.array([array.shape[-1]], np.int64)
-            self._parts = [Part(stack.n_items, array.shape[-1:], stack.__getitem__, stack.is_flat)]
+            self._parts = [
+                ReadPart(stack.n_items, array.shape[-1:], stack.__getitem__, stack.is_flat)
+            ]
         self.longest = max([part.item_shape[0] for part in self._parts])
         self.check_labels(n_features=n_features, total_variance=total_variance)
         self.precision = choose_precision(self.dtype, dtype)
@@ -131,7 +133,10 @@ class Spectra:
         """Return as "sums" the sum of r ln r, or else of r^2, over each spectrum's ratios r."""
 
         def fill(job: Job, engine: Engine, which: Which, items: Items, window: Window) -> None:
-            spectra, status = move(job.part.read(which), engine.xp), window["status"]
+            spectra, status = (
+                move(cast(ReadPart, job.part).read(which), engine.xp),
+                window["status"],
+            )
             flags = status.copy() if job.is_second_pass else status
             window["sums"][...] = engine.sum_terms(
                 spectra, takes_logs, self.precision.bounds, flags
@@ -164,7 +169,7 @@ class Spectra:
         window: Window,
     ) -> None:
         xp, width, status = engine.xp, min(job.width, job.order), window["status"]
-        spectra = move(job.part.read(which), xp)
+        spectra = move(cast(ReadPart, job.part).read(which), xp)
         cut = summary.cut_for(selection, width, self._n_features, items)
         if selection.rule:
             assert self._chooser

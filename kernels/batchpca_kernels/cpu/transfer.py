@@ -274,6 +274,17 @@ def read_along(typing_context: Any, group: Any, lane: Any, offset: Any) -> Any:
 
 
 @intrinsic
+def read_first(typing_context: Any, group: Any, offset: Any) -> Any:
+    """Return the number at `offset` bytes into the first item."""
+
+    def lower(context: Any, builder: Any, call: Any, args: Any) -> Any:
+        emit = _Emitter(context, builder, group, args[0])
+        return builder.load(emit.address(0, args[1], emit.element), align=1)
+
+    return group.dtype(group, types.int64), lower
+
+
+@intrinsic
 def prefetch(typing_context: Any, group: Any, lane: Any, offset: Any) -> Any:
     """Start to fetch the cache line at `offset` bytes into one item. Any offset is safe."""
 

@@ -7,7 +7,7 @@ import numpy as np
 
 from batchpca import loading, threads
 from batchpca.arrays import Array, namespace
-from batchpca.backends.cpu_costs import lane_workers, lanes_win
+from batchpca.backends.cpu_costs import lane_workers, lanes_win, projects_along_rows
 from batchpca.backends.lapack import NumpyEngine, helping_kernels
 from batchpca.backends.protocol import Engine, Job
 from batchpca.origin import on_current_stream
@@ -24,7 +24,7 @@ def _lane_kernels(job: Job) -> frozenset[Hashable]:
         job.precision.dtype,
     )
     if not job.is_decomposition:
-        return frozenset([(job.kind, read, written)])
+        return frozenset([("along" if projects_along_rows(job) else job.kind, read, written)])
     names: list[Hashable] = [("spectra", FLOAT64, written)] if job.with_metrics else []
     if job.part.merges:
         names += [*helping_kernels(job), ("matrices", FLOAT64)]
@@ -47,7 +47,7 @@ def _lane_scratch_bytes(job: Job) -> int:
     if job.kind in ("spectra", "measures"):
         scratch = 200 * order
     elif job.kind == "rows":
-        scratch = 64 * p * (20 + job.width)
+        scratch = 64 * p * (30 + job.width)
     else:
         scratch = order**2 * (260 + 1050 * (job.width > 0)) + 64 * 70 * order
         if order < p:

@@ -12,13 +12,28 @@ _WORTH_A_THREAD = 100_000
 _BLAS_SPEED_UP = 1.5
 
 
+def _across_items(job: Job, workers: int) -> float:
+    k, p, groups = job.width, job.n_features, -(-job.part.n_items // (_LANES * workers))
+    return groups * (job.size * (1 + 0.25 * k + k / p + p / 200) + 2 * (k + 3) * p)
+
+
+def _along_rows(job: Job, workers: int) -> float:
+    k, p, rows = job.width, job.n_features, job.part.item_shape[0] + 3
+    return -(-job.part.n_items // workers) * rows * (8 + 1.5 * k + p * (0.1 + 0.03 * k))
+
+
+def projects_along_rows(job: Job) -> bool:
+    """Whether the lanes should hold one row's features, and not one feature of several items."""
+    return job.kind == "rows" and _along_rows(job, 1) < _across_items(job, 1)
+
+
 def _by_lanes(job: Job, workers: int) -> float:
     order, k, p = job.order, job.width, job.n_features
     groups = -(-job.part.n_items // (_LANES * workers))
     if job.kind in ("spectra", "measures"):
         return groups * (20 + 2 * job.size + 5 * k)
     if job.kind == "rows":
-        return groups * p * (job.size / p * (2 + 0.3 * k + 2 * k / p) + 2 * k)
+        return min(_across_items(job, workers), _along_rows(job, workers))
     group = 40 + order * order * (6 + 0.4 * k + order * (0.15 + order / 5000))
     group += _LANES * job.part.merges * (25 + 0.1 * p * p)
     if job.kind == "tables":
@@ -36,7 +51,7 @@ def _by_arrays(job: Job, cores: int) -> float:
         return _ARRAY_CALL / 4 + count * (100 + 3 * job.size) / min(cores, count)
     if job.kind == "rows":
         p = job.n_features
-        return _ARRAY_CALL / 4 + count * (50 + job.size * (1 + 0.03 * k + 4 / p)) / min(
+        return _ARRAY_CALL / 4 + count * (50 + job.size * (0.9 + 0.02 * k + 4 / p)) / min(
             cores, count
         )
     solving = (300 + order * order * (22 + 0.02 * order)) * (2 if k else 1)

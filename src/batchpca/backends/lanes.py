@@ -7,6 +7,7 @@ import numpy as np
 
 from batchpca import loading, threads
 from batchpca.arrays import Array
+from batchpca.backends.cpu_costs import projects_along_rows
 from batchpca.backends.host_linalg import Lapack
 from batchpca.backends.lapack import HostEngine
 from batchpca.backends.protocol import Job
@@ -21,6 +22,7 @@ from batchpca_kernels.cpu import (
     metrics,
     moments,
     projection,
+    projection_along,
     running,
     wide,
     wide_graded,
@@ -65,7 +67,7 @@ def _picks(data: Selected) -> moments.Picks:
 class LaneEngine(HostEngine):
     def __init__(self, job: Job, workers: int, kernels: Set[Hashable], scratch_bytes: int) -> None:
         self._job, self._kernels = job, kernels
-        self._workers = workers
+        self._workers, self._is_along = workers, projects_along_rows(job)
         self._thread = KEPT if scratch_bytes <= _MOST_KEPT_BYTES else ThreadScratch()
         if job.part.sums_blocks:
             self.linalg = Lapack(compiles=True)
@@ -77,8 +79,9 @@ class LaneEngine(HostEngine):
         handed = 4 * job.order * (job.order + 3) * job.is_decomposition
         handed += 2 * job.copied_entries
         step = min(_TILE_BYTES // max(handed, 1), _TILE_INPUT_BYTES // (8 * size))
+        fewest, lanes = (1, 1) if self._is_along else (WIDE, NARROW)
         step = min(
-            max(WIDE, step - step % WIDE), NARROW * math.ceil(count / NARROW / self._workers)
+            max(fewest, step - step % fewest), lanes * math.ceil(count / lanes / self._workers)
         )
         threads.for_each_span(work, count, job.part.whole_granules(step), self._workers)
         loading.note_loaded(self._kernels)
@@ -222,4 +225,5 @@ class LaneEngine(HostEngine):
         return sums
 
     def project(self, rows: Array, model: Model, operation: Operation, out: Array) -> None:
-        projection.project(readable(rows), model, operation, out, self._thread.scratch)
+        kernel = projection_along if self._is_along else projection
+        kernel.project(readable(rows), model, operation, out, self._thread.scratch)

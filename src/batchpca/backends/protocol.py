@@ -6,14 +6,13 @@ from typing import Any, Literal, Protocol
 
 import numpy as np
 
-from batchpca.arrays import Array, Namespace
-from batchpca.batches.base import Part
-from batchpca.numerics.linalg import LinearAlgebra
+from batchpca.arrays import Array
+from batchpca.batches.base import Part, Site
 from batchpca.numerics.reduction import sum_terms
 from batchpca.numerics.solving import Eigenpairs
 from batchpca.numerics.tile import Options, Tile
 from batchpca.precision import FLOAT32, FLOAT64, Precision, kernels_read
-from batchpca_kernels.records import Bounds, Cut, Metrics, Model, Operation, Partials, Scan, Stretch
+from batchpca_kernels.records import Bounds, Cut, Metrics, Model, Operation
 
 
 class Job:
@@ -73,11 +72,9 @@ class Job:
         return not self.part.is_view or self.input_dtype not in (FLOAT32, FLOAT64)
 
 
-class Engine(Protocol):
+class Engine(Site, Protocol):
     """Runs one job, tile by tile. Its steps flag the items that they leave to the caller."""
 
-    xp: Namespace
-    linalg: LinearAlgebra
     redone_entries: int
     """How much of the input a second pass may copy at a time."""
 
@@ -86,12 +83,6 @@ class Engine(Protocol):
 
     def deliver(self, arrays: dict[str, Array], store: Callable[[dict[str, Array]], None]) -> None:
         """Have `store` called on these results of a tile, or on copies on the host."""
-
-    def place(self, tables: Array) -> Array:
-        """Return a tile's data where this engine computes, or ready to come there in blocks."""
-
-    def scan(self, job: Scan, heads: Stretch, tails: Stretch, seeds: Partials) -> Partials:
-        """Return the moments of some windows, which last until this thread's next tile."""
 
     def solve(self, tile: Tile, options: Options, out: Eigenpairs, suspect: Array) -> None:
         """Fill `out` for the ordinary items, and set `suspect` for the others."""

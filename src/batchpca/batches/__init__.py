@@ -6,7 +6,7 @@ import numpy as np
 
 from batchpca.arrays import is_list_of, is_sparse
 from batchpca.batches.base import Batch
-from batchpca.batches.sparse import Sparse
+from batchpca.batches.sparse import sparse_batch
 from batchpca.batches.stack import TableStack
 from batchpca.batches.table_list import TableList
 
@@ -19,7 +19,7 @@ def as_batch(data: Any) -> Batch:
     if hasattr(type(data), "as_batch"):
         return data.as_batch()  # type: ignore[no-any-return]
     if is_sparse(data):
-        return Sparse(data)
+        return sparse_batch(data)
     if is_list_of(data, 2):
         tables = TableList(data)
         if not tables.n_features:

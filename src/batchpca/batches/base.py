@@ -3,29 +3,60 @@
 import copy
 import math
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Iterator
-from typing import TYPE_CHECKING, Any, Self
+from collections.abc import Callable, Iterator, Sequence
+from typing import Any, NamedTuple, Protocol, Self
 
 import numpy as np
 
 from batchpca.arguments import check_choice
-from batchpca.arrays import Array, Items, move
+from batchpca.arrays import Array, Items, Namespace, move
+from batchpca.numerics.linalg import LinearAlgebra
 from batchpca.numerics.tile import Options, Tile, Which
 from batchpca.origin import Origin
 from batchpca.status import Status, at_label
 from batchpca.weights import check_not_a_feature
-
-if TYPE_CHECKING:
-    from batchpca.backends.protocol import Engine
-    from batchpca.outputs import Window
+from batchpca_kernels.records import Partials, Scan, Stretch
 
 
-class Part:
+class Site(Protocol):
+    """What a part needs of the engine that will solve it."""
+
+    xp: Namespace
+    linalg: LinearAlgebra
+
+    def place(self, tables: Array) -> Array:
+        """Return a tile's data where this engine computes, or ready to come there in blocks."""
+
+    def scan(self, job: Scan, heads: Stretch, tails: Stretch, seeds: Partials) -> Partials:
+        """Return the moments of some windows, which last until this thread's next tile."""
+
+
+class Sizes(NamedTuple):
+    """The fields of a `Tile` that follow from its items' numbers of rows."""
+
+    counts: Array
+    divisors: Array
+    ranks: Array
+
+
+class Findings(NamedTuple):
+    """What a part knows of its items that their matrices do not show."""
+
+    faults: Sequence[tuple[Array, Status]] = ()
+    """Conditions, on the engine's device, that make an item invalid."""
+    mean: tuple[Array, Array] | None = None
+    """The mean, as the sum of two parts."""
+    units: Array = None
+    """`(p,)`: by what the columns have been divided."""
+
+
+class Part(ABC):
     """Items that can share a tile."""
 
     has_rows = True
     """False where a tile holds covariance matrices."""
     is_sparse = False
+    is_weighted = False
     is_padded = False
     """Whether `read` may lengthen items, by repeating their first row."""
     is_listed = False
@@ -42,25 +73,13 @@ class Part:
     """Tiles are best cut at multiples of this many items."""
 
     def __init__(
-        self,
-        n_items: int,
-        item_shape: tuple[int, ...],
-        read: Callable[[Which], Array],
-        is_view: bool,
-        places: Array = None,
-        weigh: Callable[[Which], Array] | None = None,
+        self, n_items: int, item_shape: tuple[int, ...], is_view: bool, places: Array = None
     ) -> None:
         self.n_items, self.item_shape = n_items, item_shape
-        self.read = read
-        """Returns some of the part's items as one array."""
         self.is_view = is_view
         """Whether a long item is read without a copy of all of it."""
         self.places = places
         """The items' places in the batch; None when the part is the whole batch."""
-        self.weigh = weigh
-        """Returns the weights of their rows."""
-        self.is_weighted = weigh is not None
-        self.is_gathered = self.is_gathered or self.is_weighted
 
     @property
     def input_entries(self) -> float:
@@ -74,27 +93,37 @@ class Part:
         """Return a length for tiles, near `step`, that suits the part."""
         return self.granule * round(step / self.granule) or step
 
-    def prepare(self, engine: "Engine") -> None:
+    def prepare(self, site: Site) -> None:  # noqa: B027
         """Do what all tiles need, before any is read."""
 
-    def tile(
-        self,
-        which: Which,
-        engine: "Engine",
-        counts: Array,
-        divisors: Array,
-        ranks: Array,
-        window: "Window",
-    ) -> Tile:
+    @abstractmethod
+    def tile(self, which: Which, site: Site, sizes: Sizes) -> Tile:
         """Return some items, on the engine's device."""
-        xp = engine.xp
-        weights = move(self.weigh(which), xp) if self.weigh else None
-        return Tile(
-            engine.place(self.read(which)), counts, divisors, ranks, self.is_padded, weights
-        )
 
-    def finish(self, window: "Window") -> None:
-        """Amend a tile's solution."""
+
+class ReadPart(Part):
+    """A part whose items can be read as they are."""
+
+    def __init__(
+        self,
+        n_items: int,
+        item_shape: tuple[int, ...],
+        read: Callable[[Which], Array],
+        is_view: bool,
+        places: Array = None,
+        weigh: Callable[[Which], Array] | None = None,
+    ) -> None:
+        Part.__init__(self, n_items, item_shape, is_view, places)
+        self.read = read
+        """Returns some of the part's items as one array."""
+        self.weigh = weigh
+        """Returns the weights of their rows."""
+        if weigh:
+            self.is_weighted = self.is_gathered = True
+
+    def tile(self, which: Which, site: Site, sizes: Sizes) -> Tile:
+        weights = move(self.weigh(which), site.xp) if self.weigh else None
+        return Tile(site.place(self.read(which)), *sizes, self.is_padded, weights)
 
 
 class Batch(ABC):
@@ -138,13 +167,13 @@ class Batch(ABC):
         """Whether the items are matrices that standardizing would only scale."""
         return False
 
-    @abstractmethod
     def parts(self, options: Options) -> Iterator[Part]:
         """Yield every item once."""
+        return self.row_parts()
 
-    def row_parts(self) -> Iterator[Part]:
+    def row_parts(self) -> Iterator[ReadPart]:
         """Yield parts whose `read` gives each item's own rows."""
-        return self.parts(Options(center=True, standardize=False, ddof=0))
+        raise TypeError(f"X must hold rows, and {self!r} has none.")
 
     def weighted(self, weights: Any, nan_policy: Any) -> Self:
         """Return the batch with weights, which may be None, and perhaps without its NaN rows."""

@@ -4,7 +4,7 @@ import copy
 import math
 from abc import abstractmethod
 from collections.abc import Callable, Iterator
-from typing import TYPE_CHECKING, Any, Self
+from typing import Any, Self
 
 import numpy as np
 
@@ -17,16 +17,12 @@ from batchpca.arrays import (
     per_item,
     rows_from,
 )
-from batchpca.batches.base import Batch, Part
+from batchpca.batches.base import Batch, ReadPart, Site, Sizes
 from batchpca.batches.padding import similar_lengths
 from batchpca.frames import EVERY_COLUMN, Names, Wanted, places_of
-from batchpca.numerics.tile import Options, Selected, Tile, Which
+from batchpca.numerics.tile import Selected, Tile, Which
 from batchpca.origin import read_array
 from batchpca.weights import check_weights, without_nan
-
-if TYPE_CHECKING:
-    from batchpca.backends.protocol import Engine
-    from batchpca.outputs import Window
 
 _BLOCK_ELEMENTS = 2**18
 _LONGEST_SHARED = 2**16
@@ -70,10 +66,7 @@ class OneTable(Batch):
         """Return `Selected.listed` for some items."""
         return None
 
-    def parts(self, options: Options) -> Iterator[Part]:
-        return self.row_parts()
-
-    def row_parts(self) -> Iterator[Part]:
+    def row_parts(self) -> Iterator[ReadPart]:
         return self._selected_parts()
 
     def _selected_parts(self, make: Any = None) -> Iterator["SelectedPart"]:
@@ -99,15 +92,14 @@ class OneTable(Batch):
             step = max(1, _BLOCK_ELEMENTS // max(1, part.item_shape[0]))
             for start in range(0, part.n_items, step):
                 span = slice(start, min(start + step, part.n_items))
-                tile = part.selected(
-                    span, namespace(self.table), per_item(self.lengths, part.items(span))
-                )
+                sizes = Sizes(per_item(self.lengths, part.items(span)), None, None)
+                tile = part.selected(span, namespace(self.table), sizes)
                 for block in tile.blocks():
                     sums[part.items(span)] += move(term(tile.row_weights(block)).sum(axis=1), np)
         return sums
 
 
-class SelectedPart(Part):
+class SelectedPart(ReadPart):
     is_gathered = True
 
     def __init__(
@@ -137,8 +129,8 @@ class SelectedPart(Part):
             int(self._batch.table.size) / max(1, math.prod(self._batch.shape)) + self.item_shape[0]
         )
 
-    def prepare(self, engine: "Engine") -> None:
-        self._located(engine.xp)
+    def prepare(self, site: Site) -> None:
+        self._located(site.xp)
 
     def _located(self, xp: Namespace) -> tuple[Array, Array]:
         if xp not in self._tables:
@@ -146,7 +138,7 @@ class SelectedPart(Part):
             self._tables[xp] = move(table, xp), None if weights is None else move(weights, xp)
         return self._tables[xp]
 
-    def selected(self, which: Which, xp: Namespace, counts: Array) -> Tile:
+    def selected(self, which: Which, xp: Namespace, sizes: Sizes) -> Tile:
         (table, weights), items = self._located(xp), self.items(which)
         count = items.stop - items.start if isinstance(items, slice) else len(items)
         n, p = self.item_shape
@@ -157,18 +149,10 @@ class SelectedPart(Part):
             weights,
             self._batch.listed(items),
         )
-        return Tile(data, counts, None, None, self.is_padded)
+        return Tile(data, *sizes, self.is_padded)
 
-    def tile(
-        self,
-        which: Which,
-        engine: "Engine",
-        counts: Array,
-        divisors: Array,
-        ranks: Array,
-        window: "Window",
-    ) -> Tile:
-        return self.selected(which, engine.xp, counts)._replace(divisors=divisors, ranks=ranks)
+    def tile(self, which: Which, site: Site, sizes: Sizes) -> Tile:
+        return self.selected(which, site.xp, sizes)
 
 
 class Listed(OneTable):

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from batchpca.arrays import Array, move, namespace
-from batchpca.batches.base import Part
+from batchpca.batches.base import ReadPart
 from batchpca.numerics.tile import Which
 
 _SIZE_CLASSES_PER_DOUBLING = 3
@@ -72,11 +72,11 @@ def _pad(arrays: list[Array], lengths: Array, length: int, dtype: Any) -> Array:
 
 def padded_parts(
     arrays: list[Array], lengths: Array, dtype: Any, weights: list[Array] | None = None
-) -> Iterator[Part]:
+) -> Iterator[ReadPart]:
     """Yield a list's arrays in parts of about one length."""
     row = arrays[0].shape[1:]
 
-    def part(places: Array) -> Part:
+    def part(places: Array) -> ReadPart:
         own = lengths if places is None else lengths[places]
         length, first = int(own.max()), 0 if places is None else places[0]
         is_view = len(own) == 1 and arrays[first].dtype == dtype
@@ -94,7 +94,7 @@ def padded_parts(
             return read
 
         weigh = reader(weights, np.float64) if weights else None
-        made = Part(len(own), (length, *row), reader(arrays, dtype), is_view, places, weigh)
+        made = ReadPart(len(own), (length, *row), reader(arrays, dtype), is_view, places, weigh)
         made.is_padded = bool(own.min() < length)
         return made
 

@@ -1,25 +1,20 @@
 """Windows whose moments are merged from those of their parts; `records.Scan` has the layout."""
 
 import functools
-from typing import TYPE_CHECKING
 
 import numpy as np
 
 from batchpca import threads
 from batchpca.arrays import Array, Namespace, move, namespace, put
-from batchpca.batches.base import Part
+from batchpca.batches.base import Findings, Part, Site, Sizes
 from batchpca.batches.one_table import OneTable
 from batchpca.numerics import partials, running
 from batchpca.numerics.moments import difference, may_hide_digits, nearby_floats
 from batchpca.numerics.tile import DEVICE_BLOCK_ELEMENTS, Options, Tile, Which
 from batchpca.precision import natural_dtype
-from batchpca.status import Status, mark
+from batchpca.status import Status
 from batchpca_kernels.limits import SAFE_SMALLEST
 from batchpca_kernels.records import Partials, Scan, Stretch
-
-if TYPE_CHECKING:
-    from batchpca.backends.protocol import Engine
-    from batchpca.outputs import Window
 
 _SHORTEST_RUN, _LONGEST_RUN = 32, 256
 _RUN_ENTRIES = 2**16
@@ -64,7 +59,7 @@ class ScannedPart(Part):
         decay: float = 1.0,
     ) -> None:
         (n, p), self._batch, self._options = batch.table.shape, batch, options
-        super().__init__(batch.shape[0], (p, p), NotImplemented, False)
+        super().__init__(batch.shape[0], (p, p), False)
         self._window, self._skipped = window, skipped
         self.merges = step * (2 if window else 1)
         self.granule = run = _run_length(window // step or _LONGEST_RUN + n, batch.shape[0], p)
@@ -95,19 +90,19 @@ class ScannedPart(Part):
             weights = xp.maximum(weights.astype(np.float64), partials.LIGHTEST) * (weights > 0)
         return Stretch(rows, low, weights.astype(np.float64, copy=False), start)
 
-    def prepare(self, engine: "Engine") -> None:
-        if engine.xp not in self._seeds:
+    def prepare(self, site: Site) -> None:
+        if site.xp not in self._seeds:
             with np.errstate(all="ignore"):
-                self._seeds[engine.xp] = self._find_seeds(engine)
+                self._seeds[site.xp] = self._find_seeds(site)
 
-    def _find_seeds(self, engine: "Engine") -> Partials:
+    def _find_seeds(self, site: Site) -> Partials:
         """Return a seed for each run from the first that has items, or none at all."""
         scan, runs = self._scan, self._runs
         length = scan.run * scan.step
         # A seed is made of whole runs' rows. Those that all seeds share are one piece.
         if not self._window:
             stop = (runs.stop - 1) * length
-            pieces = self._pieces(engine, 0, 0, runs.start * length, stop)
+            pieces = self._pieces(site, 0, 0, runs.start * length, stop)
             return partials.select(
                 partials.accumulate(partials.select(pieces, None), scan.decay), 0
             )
@@ -115,29 +110,29 @@ class ScannedPart(Part):
         count, last = len(runs), scan.skip // length
         stop = (count - 1 + last) * length
         if last == 1:
-            return self._pieces(engine, 0, 0, 0, 0)
+            return self._pieces(site, 0, 0, 0, 0)
         if count >= last:
-            return partials.slide(self._pieces(engine, length, length, 2 * length, stop), last - 1)
+            return partials.slide(self._pieces(site, length, length, 2 * length, stop), last - 1)
         return partials.slide(
-            self._pieces(engine, length, count * length, last * length, stop), count
+            self._pieces(site, length, count * length, last * length, stop), count
         )
 
-    def _pieces(self, engine: "Engine", start: int, begin: int, end: int, stop: int) -> Partials:
+    def _pieces(self, site: Site, start: int, begin: int, end: int, stop: int) -> Partials:
         """Return the moments of each run's rows from `start` to `stop`.
 
         The rows from `begin` to `end` count as one run.
         """
-        xp, p, length = engine.xp, self.item_shape[0], self._scan.run * self._scan.step
+        xp, p, length = site.xp, self.item_shape[0], self._scan.run * self._scan.step
         before, after = (begin - start) // length, (stop - end) // length
         pieces = partials.nothing(xp.empty(0), (before + after + (stop > start),), p)
-        self._fill(partials.select(pieces, slice(before)), start, length, engine)
-        self._fill(partials.select(pieces, slice(before, before + 1)), begin, end - begin, engine)
-        self._fill(partials.select(pieces, slice(before + 1, None)), end, length, engine)
+        self._fill(partials.select(pieces, slice(before)), start, length, site)
+        self._fill(partials.select(pieces, slice(before, before + 1)), begin, end - begin, site)
+        self._fill(partials.select(pieces, slice(before + 1, None)), end, length, site)
         return pieces
 
-    def _fill(self, pieces: Partials, start: int, length: int, engine: "Engine") -> None:
+    def _fill(self, pieces: Partials, start: int, length: int, site: Site) -> None:
         """Store the moments of neighbouring stretches of `length` rows, a long one in parts."""
-        xp, p, decay = engine.xp, self.item_shape[0], self._scan.decay
+        xp, p, decay = site.xp, self.item_shape[0], self._scan.decay
         if not length or not len(pieces.weight):
             return
         elements = _BLOCK_ELEMENTS if xp is np else DEVICE_BLOCK_ELEMENTS
@@ -148,7 +143,7 @@ class ScannedPart(Part):
             for done in range(0, length, most):
                 size = min(most, length - done)
                 rows = self._stretch(first + done, first + (count - 1) * length + done + size, xp)
-                found = running.neighbouring_pieces(rows, count, decay, engine.linalg)
+                found = running.neighbouring_pieces(rows, count, decay, site.linalg)
                 if done:
                     found = partials.merge(partials.select(pieces, span), found, decay)
                 partials.assign(pieces, span, found)
@@ -158,16 +153,8 @@ class ScannedPart(Part):
         workers = threads.get_num_threads() if on_host else 1
         threads.for_each_span(fill, len(pieces.weight), step, workers)
 
-    def tile(
-        self,
-        which: Which,
-        engine: "Engine",
-        counts: Array,
-        divisors: Array,
-        ranks: Array,
-        window: "Window",
-    ) -> Tile:
-        xp, is_span = engine.xp, isinstance(which, slice)
+    def tile(self, which: Which, site: Site, sizes: Sizes) -> Tile:
+        xp, is_span = site.xp, isinstance(which, slice)
         start, stop = (which.start, which.stop) if is_span else (int(which[0]), int(which[-1]) + 1)
         scan = self._scan._replace(first=start + self._skipped, size=stop - start)
         last, length = scan.first + scan.size - 1, scan.run * scan.step
@@ -178,7 +165,7 @@ class ScannedPart(Part):
         tails = min(tails[0], tails[1] - 1), tails[1]
         own = slice(runs.start - self._runs.start, runs.stop - self._runs.start)
         seeds = partials.select(self._seeds[xp], own)
-        found = engine.scan(scan, self._stretch(*heads, xp), self._stretch(*tails, xp), seeds)
+        found = site.scan(scan, self._stretch(*heads, xp), self._stretch(*tails, xp), seeds)
         if not is_span:
             found = partials.select(found._replace(last=found.weight), move(which - start, xp))
 
@@ -186,24 +173,29 @@ class ScannedPart(Part):
         if not center:
             mean = found.high + found.low
             matrices += mean[:, :, None] * mean[:, None, :]
-        elif window["mean"].size:
-            xp.add(found.high, found.low, out=window["mean"])
         divisors = found.pairs if ddof == 1 else (1 - ddof) + ddof * found.pairs
-        if not is_span:
-            self._diagnose(which, matrices, divisors, window["status"])
-        return Tile(matrices, None, divisors, ranks)
+        faults = [] if is_span else self._diagnose(which, matrices, divisors)
+        findings = Findings(faults, (found.high, found.low))
+        if self._units is not None:
+            units = move(self._units, xp)
+            findings = Findings(faults, (found.high * units, found.low * units), units)
+        return Tile(matrices, None, divisors, sizes.ranks, findings=findings)
 
-    def _diagnose(self, items: Array, matrices: Array, divisors: Array, status: Array) -> None:
-        """Mark what the solver cannot tell from the matrices, and clear away vanished columns."""
+    def _diagnose(
+        self, items: Array, matrices: Array, divisors: Array
+    ) -> list[tuple[Array, Status]]:
+        """Return what the solver cannot tell from the matrices, and clear away vanished columns."""
         xp, scan = namespace(matrices), self._scan
         ends = (items + self._skipped) * scan.step + scan.reach
         starts = ends - self._window if self._window else 0
         broken = np.searchsorted(self._broken_rows, ends) > np.searchsorted(
             self._broken_rows, starts
         )
-        mark(status, move(broken, xp), Status.NOT_FINITE)
-        mark(status, divisors <= 0, Status.TOO_FEW_ROWS)
-        mark(status, ~xp.isfinite(matrices).all(axis=(1, 2)), Status.OUT_OF_RANGE)
+        faults = [
+            (move(broken, xp), Status.NOT_FINITE),
+            (divisors <= 0, Status.TOO_FEW_ROWS),
+            (~xp.isfinite(matrices).all(axis=(1, 2)), Status.OUT_OF_RANGE),
+        ]
         variances = matrices.diagonal(0, 1, 2)
         if self._options.standardize and scan.decay < 1:
             # What is left of a column that has been constant for a thousand half-lives.
@@ -211,7 +203,8 @@ class ScannedPart(Part):
             put(matrices, 0, vanished[:, :, None] | vanished[:, None, :])
         elif self._options.standardize:
             lost = (variances > 0) & (variances < np.finfo(float).tiny)
-            mark(status, lost.any(axis=1), Status.OUT_OF_RANGE)
+            faults.append((lost.any(axis=1), Status.OUT_OF_RANGE))
+        return faults
 
     @functools.cached_property
     def _broken_rows(self) -> Array:
@@ -224,8 +217,3 @@ class ScannedPart(Part):
                 broken &= weights[start : start + step] > 0
             found.append(start + np.flatnonzero(move(broken, np)))
         return np.concatenate(found)
-
-    def finish(self, window: "Window") -> None:
-        for name in ("mean", "deviations"):
-            if self._units is not None and window[name].size:
-                window[name] *= move(self._units, namespace(window[name]))

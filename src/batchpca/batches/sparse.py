@@ -1,22 +1,22 @@
 """One sparse table, of SciPy or of CuPy."""
 
 import importlib
+import math
 from collections.abc import Callable, Iterator
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 
 from batchpca.arrays import Array, Namespace, as_real_array, move, namespace
-from batchpca.batches.base import Batch, Part
+from batchpca.batches.base import Batch, Part, Site, Sizes
+from batchpca.batches.stack import TableStack
 from batchpca.numerics.moments import has_hidden_digits
 from batchpca.numerics.sparse import SparseTable
 from batchpca.numerics.tile import Options, Tile, Which
 from batchpca.origin import origin_of
 from batchpca.weights import check_weights
 
-if TYPE_CHECKING:
-    from batchpca.backends.protocol import Engine
-    from batchpca.outputs import Window
+FEWEST_SPARSE = 2**18
 
 
 def as_csr(matrix: Any, name: str) -> Any:
@@ -74,23 +74,20 @@ class _SparsePart(Part):
     is_sparse = True
 
     def __init__(self, matrix: Any, weights: Array) -> None:
-        super().__init__(1, matrix.shape, NotImplemented, True)
+        super().__init__(1, matrix.shape, True)
         self._matrix, self._weights = matrix, weights
 
     @property
     def input_entries(self) -> float:
         return 1.5 * int(self._matrix.nnz)
 
-    def tile(
-        self,
-        which: Which,
-        engine: "Engine",
-        counts: Array,
-        divisors: Array,
-        ranks: Array,
-        window: "Window",
-    ) -> Tile:
-        weights = None if self._weights is None else move(self._weights, engine.xp)[None]
-        return Tile(
-            SparseTable(moved(self._matrix, engine.xp)), counts, divisors, ranks, weights=weights
-        )
+    def tile(self, which: Which, site: Site, sizes: Sizes) -> Tile:
+        weights = None if self._weights is None else move(self._weights, site.xp)[None]
+        return Tile(SparseTable(moved(self._matrix, site.xp)), *sizes, weights=weights)
+
+
+def sparse_batch(matrix: Any) -> Batch:
+    """A small matrix is solved densely, in less time than sparse operations take to start."""
+    matrix = as_csr(matrix, "data")
+    is_small = math.prod(matrix.shape) < FEWEST_SPARSE and namespace(matrix.data) is np
+    return TableStack(matrix.toarray()) if is_small else Sparse(matrix)

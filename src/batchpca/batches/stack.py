@@ -6,20 +6,22 @@ from typing import Any
 import numpy as np
 
 from batchpca.arrays import Array, Stack, move, row_sums, spread
-from batchpca.batches.base import Batch, Part
+from batchpca.batches.base import Batch, ReadPart
 from batchpca.frames import EVERY_COLUMN, Wanted
 from batchpca.numerics.moments import first_not_finite
-from batchpca.numerics.tile import Options, Tile
+from batchpca.numerics.tile import Tile
 from batchpca.origin import read_array
 from batchpca.status import Status
 from batchpca.weights import check_weights, without_nan
 
 
-def stack_part(tables: Stack, weights: Array = None) -> Part:
+def stack_part(tables: Stack, weights: Array = None) -> ReadPart:
     """Return the one part of a stack, with weights that broadcast to its rows."""
     rows = (*tables.shape, tables.item_shape[0])
     weigh = None if weights is None else Stack(spread(weights, rows), 1).__getitem__
-    return Part(tables.n_items, tables.item_shape, tables.__getitem__, tables.is_flat, None, weigh)
+    return ReadPart(
+        tables.n_items, tables.item_shape, tables.__getitem__, tables.is_flat, None, weigh
+    )
 
 
 class TableStack(Batch):
@@ -36,7 +38,7 @@ class TableStack(Batch):
         self.shape, self.dtype, self.n_features = self._stack.shape, array.dtype, array.shape[-1]
         self._set_lengths(array.shape[-2])
 
-    def parts(self, options: Options) -> Iterator[Part]:
+    def row_parts(self) -> Iterator[ReadPart]:
         yield stack_part(self._stack, self._weights)
 
     def where(self, item: int, status: Status) -> str:

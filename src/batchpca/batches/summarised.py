@@ -1,23 +1,19 @@
 """One table of which only the moments are left."""
 
 from collections.abc import Iterator
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from batchpca.arrays import Array, move, namespace
-from batchpca.batches.base import Batch, Part
+from batchpca.batches.base import Batch, Findings, Part, Site, Sizes
 from batchpca.numerics import partials
 from batchpca.numerics.solving import power_of_two
 from batchpca.numerics.tile import Options, Tile, Which
 from batchpca.origin import Origin
 from batchpca.precision import FLOAT32, FLOAT64, natural_dtype
-from batchpca.status import Status, mark
+from batchpca.status import Status
 from batchpca_kernels.records import Partials
-
-if TYPE_CHECKING:
-    from batchpca.backends.protocol import Engine
-    from batchpca.outputs import Window
 
 _ORDINARY_SIZE = 1e100
 
@@ -93,9 +89,6 @@ class Summarised(Batch):
     def parts(self, options: Options) -> Iterator[Part]:
         yield _SummarisedPart(self._summary, options)
 
-    def row_parts(self) -> Iterator[Part]:
-        raise TypeError("X must hold rows, and Moments keep none.")
-
     def _set_weights(self, weights: Any, omit_nan: bool) -> bool:
         raise ValueError("Moments keep no rows; give weights and nan_policy to update().")
 
@@ -112,35 +105,25 @@ class _SummarisedPart(Part):
     has_rows = False
 
     def __init__(self, summary: Summary, options: Options) -> None:
-        super().__init__(1, (len(summary.units),) * 2, NotImplemented, True)
+        super().__init__(1, (len(summary.units),) * 2, True)
         self._summary, self._options = summary, options
 
-    def tile(
-        self,
-        which: Which,
-        engine: "Engine",
-        counts: Array,
-        divisors: Array,
-        ranks: Array,
-        window: "Window",
-    ) -> Tile:
-        xp, summary, (center, standardize, _) = engine.xp, self._summary, self._options
-        mean, sizes = (summary.partials.high + summary.partials.low)[0], _spreads(summary)
+    def tile(self, which: Which, site: Site, sizes: Sizes) -> Tile:
+        xp, summary, (center, standardize, _) = site.xp, self._summary, self._options
+        mean, spreads = (summary.partials.high + summary.partials.low)[0], _spreads(summary)
         if not center:
-            sizes = namespace(sizes).maximum(sizes, abs(mean))
-        self._units = _units_for(sizes if standardize else sizes * 0)
-        matrix = _matrix_in(summary, self._units)
+            spreads = namespace(spreads).maximum(spreads, abs(mean))
+        units = _units_for(spreads if standardize else spreads * 0)
+        matrix = _matrix_in(summary, units)
         if not center:
-            matrix = matrix + (mean / self._units) * (mean / self._units)[:, None]
-        elif window["mean"].size:
-            window["mean"][0] = move(mean, xp)
-        mark(window["status"], move(namespace(mean).isnan(mean).any(), xp), Status.NOT_FINITE)
+            matrix = matrix + (mean / units) * (mean / units)[:, None]
         is_lost = ~namespace(matrix).isfinite(matrix).all() | (
-            (sizes.max() > 0) & (matrix.max() == 0)
+            (spreads.max() > 0) & (matrix.max() == 0)
         )
-        mark(window["status"], move(is_lost, xp), Status.OUT_OF_RANGE)
-        return Tile(move(matrix, xp), None, divisors / (summary.n_samples or 1), ranks)
-
-    def finish(self, window: "Window") -> None:
-        if window["deviations"].size:
-            window["deviations"] *= move(self._units, namespace(window["deviations"]))
+        faults = [
+            (move(namespace(mean).isnan(mean).any(), xp), Status.NOT_FINITE),
+            (move(is_lost, xp), Status.OUT_OF_RANGE),
+        ]
+        findings = Findings(faults, (move(mean, xp), 0.0), move(units, xp))
+        divisors = sizes.divisors / (summary.n_samples or 1)
+        return Tile(move(matrix, xp), None, divisors, sizes.ranks, findings=findings)

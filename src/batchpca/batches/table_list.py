@@ -6,11 +6,10 @@ from typing import Any
 import numpy as np
 
 from batchpca.arrays import Array, move, namespace
-from batchpca.batches.base import Batch, Part
+from batchpca.batches.base import Batch, ReadPart
 from batchpca.batches.padding import MOST_COPIED_ENTRIES, padded_parts
 from batchpca.frames import Names, shared_dtype
 from batchpca.numerics.moments import has_hidden_digits
-from batchpca.numerics.tile import Options
 from batchpca.origin import read_tables
 from batchpca.weights import check_weights, without_nan
 
@@ -44,7 +43,7 @@ class TableList(Batch):
                     )
         self._set_lengths(np.fromiter(map(len, self.tables), np.int64, len(tables)))
 
-    def parts(self, options: Options) -> Iterator[Part]:
+    def row_parts(self) -> Iterator[ReadPart]:
         return padded_parts(self.tables, self.lengths, self.dtype, self._weights)
 
     def _set_weights(self, weights: Any, omit_nan: bool) -> bool:

@@ -4,24 +4,20 @@ import functools
 import math
 import numbers
 from collections.abc import Callable, Iterator
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 
 from batchpca.arguments import check_count
 from batchpca.arrays import Array, Items, Namespace, Stack, move, sliding_view
-from batchpca.batches.base import Batch, Part
+from batchpca.batches.base import Batch, Findings, Part, ReadPart, Site, Sizes
 from batchpca.batches.one_table import OneTable, SelectedPart, numbered
 from batchpca.batches.scanning import ScannedPart
 from batchpca.batches.stack import stack_part
 from batchpca.frames import Wanted
 from batchpca.numerics import partials
 from batchpca.numerics.tile import Options, Tile, Which, spans_of
-from batchpca.status import Status, mark
-
-if TYPE_CHECKING:
-    from batchpca.backends.protocol import Engine
-    from batchpca.outputs import Window
+from batchpca.status import Status
 
 # Up to this many steps, a window is solved afresh more quickly than it is merged.
 _LONGEST_FRESH = 16
@@ -71,7 +67,7 @@ class Rolling(OneTable):
             return self.row_parts()
         return iter([ScannedPart(self, options, window=self._window, step=self._step)])
 
-    def row_parts(self) -> Iterator[Part]:
+    def row_parts(self) -> Iterator[ReadPart]:
         weights = (
             None if self.weights is None else sliding_view(self.weights, self._window, self._step)
         )
@@ -97,22 +93,14 @@ class _DecayedPart(SelectedPart):
         super().__init__(*arguments)
         self._decay, self._ddof = decay, ddof
 
-    def tile(
-        self,
-        which: Which,
-        engine: "Engine",
-        counts: Array,
-        divisors: Array,
-        ranks: Array,
-        window: "Window",
-    ) -> Tile:
-        tile, xp, n = self.selected(which, engine.xp, counts), engine.xp, self.item_shape[0]
+    def tile(self, which: Which, site: Site, sizes: Sizes) -> Tile:
+        tile, xp, n = self.selected(which, site.xp, sizes), site.xp, self.item_shape[0]
         if not tile.is_weighted:
             tile = tile._replace(weights=xp.ones(tile.data.shape[:2]))
         _, pairs, _, shares = partials.weigh(tile.row_weights(slice(0, n)), self._decay)
         divisors = (1 - self._ddof) + self._ddof * pairs
-        mark(window["status"], divisors <= 0, Status.TOO_FEW_ROWS)
-        return tile._replace(weights=shares, divisors=divisors, ranks=ranks)
+        findings = Findings([(divisors <= 0, Status.TOO_FEW_ROWS)])
+        return tile._replace(weights=shares, divisors=divisors, findings=findings)
 
 
 class Expanding(OneTable):

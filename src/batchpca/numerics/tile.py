@@ -109,6 +109,8 @@ class Tile(NamedTuple):
     """`(b, 1, p)` powers of two by which to multiply the tables' columns."""
     real: Any = np.float64
     """The dtype in which tables are centred and multiplied."""
+    findings: Any = None
+    """For the caller: a `batches.base.Findings`, or None."""
 
     @property
     def xp(self) -> Namespace:

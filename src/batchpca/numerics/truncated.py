@@ -121,6 +121,19 @@ def _deflated(apply: Callable[[Array], Array], locked: Array) -> Callable[[Array
     return lambda rows: _without(apply(_without(rows, locked)), locked)
 
 
+def _affordable_steps(tables: Tables, k: int, length: int, is_only_way: bool) -> int:
+    """Return how many steps on vectors of `length` beat an exact solve; 0 if too few would."""
+    _, n, p = tables.tile.data.shape
+    blocks = 2 * _BLOCKS_IN_BASIS + _BLOCKS_AFTER_RESTART
+    if not memory.fits(8 * (k + _EXTRA_VECTORS) * (length * blocks + 4 * p)):
+        return 0
+    if is_only_way:
+        return _MOST_STEPS
+    exact = tables.entries * (tables.entries / max(n, p)) / 2 + _EIGH_COST * min(n, p) ** 3
+    steps = int(exact / _step_cost(2 * tables.entries, length, k) / 2)
+    return min(steps, _MOST_STEPS) if steps >= _FEWEST_STEPS else 0
+
+
 def from_rows(
     tables: Tables, k: int, is_graded: Callable[[Array], Array]
 ) -> tuple[Array, Array] | None:
@@ -132,15 +145,8 @@ def from_rows(
     if isinstance(tables, SparseTables) and 2 * n < p:
         # The basis would cost more than the products.
         apply, length = tables.apply_gram, n
-    forming = tables.entries * (tables.entries / max(n, p)) / 2
-    steps = int((forming + _EIGH_COST * order**3) / _step_cost(2 * tables.entries, length, k) / 2)
     is_only_way = not memory.fits(MATRIX_COPIES * 8 * order**2)
-    if steps < _FEWEST_STEPS and not is_only_way:
-        return None
-    size = (
-        8 * (k + _EXTRA_VECTORS) * (length * (2 * _BLOCKS_IN_BASIS + _BLOCKS_AFTER_RESTART) + 4 * p)
-    )
-    if not memory.fits(size):
+    if not (steps := _affordable_steps(tables, k, length, is_only_way)):
         return None
     tables.survey()
     variances, standardize = tables.variances, tables.options.standardize
@@ -148,7 +154,6 @@ def from_rows(
     if not (SAFE_SMALLEST <= total <= SAFE_LARGEST and xp.isfinite(variances).all()):
         # The caller will flag this, and need not form a matrix to see why.
         return xp.zeros((1, order)), xp.zeros((1, k, p))
-    steps = _MOST_STEPS if is_only_way else min(steps, _MOST_STEPS)
     needs_rounds = not standardize and is_graded(variances)[0]
 
     def as_components(vectors: Array) -> Array:
