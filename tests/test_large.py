@@ -140,6 +140,7 @@ def test_a_flat_spectrum_falls_back(routes, monkeypatch):
     table = with_spectrum(200, 150, 1 + np.arange(149) / 1e4)
     table[0] *= 1.001
     monkeypatch.setattr(truncated, "_MOST_STEPS", 3)
+    monkeypatch.setattr(loading, "may_use", lambda *_: True)
     reference.assert_pca(bp.pca(table, 5), table, 5)
     assert routes == ["from_matrix"]
     monkeypatch.setattr(host_linalg, "_SMALLEST_PARTIAL_ORDER", 1000)

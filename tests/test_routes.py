@@ -1,5 +1,7 @@
 """The shortcuts that a job's size, layout or dtype selects on the CPU."""
 
+from unittest import mock
+
 import numpy as np
 import pytest
 import scipy.sparse
@@ -217,3 +219,31 @@ def test_a_small_sparse_table_is_solved_densely(monkeypatch):
     monkeypatch.setattr(sparse, "Sparse", None)
     table = scipy.sparse.random_array((40, 6), density=0.1, format="coo", rng=0)
     reference.assert_pca(bp.pca(table, 2), table.toarray(), 2)
+
+
+@pytest.mark.parametrize("shape", [(400, 120), (100, 130)])
+@pytest.mark.parametrize("kind", ["plain", "tied", "low rank", "mixed units"])
+def test_a_few_components_of_one_table_come_from_the_partial_solver(monkeypatch, shape, kind):
+    monkeypatch.setattr(loading, "may_use", lambda *_: True)
+    monkeypatch.setattr(
+        host_linalg, "_partial_eigh", spy := mock.Mock(wraps=host_linalg._partial_eigh)
+    )
+    table = G(*shape) + 7
+    if kind == "tied":
+        left, _, right = np.linalg.svd(table - table.mean(axis=0), full_matrices=False)
+        table = left * np.repeat([3.0, 2, 1], [4, 9, min(shape) - 13]) @ right
+    elif kind == "low rank":
+        table = table[:, :5] @ G(5, shape[1])
+    elif kind == "mixed units":
+        table *= np.geomspace(1, 1e9, shape[1])
+    reference.assert_pca(bp.pca(table, 8), table, 8)
+    assert spy.call_count == 1
+
+
+def test_the_partial_solver_parts_close_eigenvalues_at_a_tiny_scale(monkeypatch):
+    monkeypatch.setattr(loading, "may_use", lambda *_: True)
+    turn, values = np.linalg.qr(G(140, 140))[0], np.r_[1 - 1e-10 * np.arange(17), np.full(123, 0.3)]
+    matrix = turn * values @ turn.T
+    result = bp.pca(bp.covariances(matrix * 2.0**-830), 14)
+    assert_allclose(result.explained_variance * 2.0**830, values[:14], 1e-13)
+    assert_allclose(result.components @ matrix, values[:14, None] * result.components, 0, 1e-13)

@@ -181,7 +181,8 @@ class _BlasLimit:
     def __init__(self) -> None:
         self._lock = threading.Lock()
         self._users: list[None] = []
-        self._libraries: list[Any] | None = None
+        self._libraries: list[Any] = []
+        self._is_stale = True
         self._before: list[int] = []
 
     def __enter__(self) -> None:
@@ -200,6 +201,10 @@ class _BlasLimit:
             self._settle()
             raise
 
+    def look_again(self) -> None:
+        """Take in the libraries that have been loaded since, when the limit is next set."""
+        self._is_stale = True
+
     def after_fork(self) -> None:
         """The users were other threads, which a child does not have."""
         self._lock, self._users = threading.Lock(), []
@@ -209,10 +214,11 @@ class _BlasLimit:
     def _settle(self) -> None:
         """Set or lift the limit, as the users need. After an interruption this can run again."""
         with self._lock:
-            if self._libraries is None:
+            if self._is_stale and not self._before:
                 from threadpoolctl import ThreadpoolController
 
                 self._libraries = ThreadpoolController().select(user_api="blas").lib_controllers
+                self._is_stale = False
             if self._users and not self._before:
                 self._before = [library.num_threads for library in self._libraries]
                 _set_threads(self._libraries, [1] * len(self._before))

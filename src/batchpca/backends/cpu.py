@@ -8,6 +8,7 @@ import numpy as np
 from batchpca import loading, threads
 from batchpca.arrays import Array, namespace
 from batchpca.backends.cpu_costs import lane_workers, lanes_win, projects_along_rows
+from batchpca.backends.host_linalg import PARTIAL_SOLVER
 from batchpca.backends.lapack import NumpyEngine, helping_kernels
 from batchpca.backends.protocol import Engine, Job
 from batchpca.origin import on_current_stream
@@ -27,7 +28,7 @@ def _lane_kernels(job: Job) -> frozenset[Hashable]:
         return frozenset([("along" if projects_along_rows(job) else job.kind, read, written)])
     names: list[Hashable] = [("spectra", FLOAT64, written)] if job.with_metrics else []
     if job.part.merges:
-        names += [*helping_kernels(job), ("matrices", FLOAT64)]
+        names += [*helping_kernels(job) - {PARTIAL_SOLVER}, ("matrices", FLOAT64)]
     elif job.kind == "tables" and job.order < job.n_features:
         # Weighted rows come in float64.
         names += [
@@ -80,7 +81,8 @@ class CpuBackend:
                 lanes = loading.load("batchpca.backends.lanes")
                 return cast(Engine, lanes.LaneEngine(job, workers, kernels, scratch))
         helpers = helping_kernels(job)
-        return NumpyEngine(job, self._cores, bool(helpers) and self._may_use(helpers))
+        is_helped = helpers and self._may_use(helpers)
+        return NumpyEngine(job, self._cores, helpers if is_helped else frozenset())
 
     def carried(self, work: Callable[[], None]) -> Callable[[], None]:
         return work if namespace(self._sample) is np else on_current_stream(work)

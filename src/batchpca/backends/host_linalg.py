@@ -1,8 +1,10 @@
 """BLAS and LAPACK, with the blocks of one large table spread over the cores."""
 
+import contextlib
 import ctypes
+import functools
 import importlib.util
-from collections.abc import Callable, Hashable, Sequence
+from collections.abc import Callable, Hashable, Sequence, Set
 from typing import Any
 
 import numpy as np
@@ -11,6 +13,7 @@ from batchpca import loading, threads
 from batchpca.arrays import Array, dots
 from batchpca.numerics.linalg import LinearAlgebra
 from batchpca.numerics.moments import Scatter, difference, has_hidden_digits
+from batchpca.numerics.solving import power_of_two
 from batchpca.numerics.sparse import SparseTable
 from batchpca.numerics.tile import Lazy, Tile, spans_of
 from batchpca.precision import kernels_read
@@ -29,8 +32,11 @@ LONG_TABLE = 2**13
 """A table of this many entries repays a kernel call of its own."""
 # A thread holds its sum, the next term and a temporary, and a block of rows.
 _COPIES, _BLOCK_BYTES = 3, 2**22
-# Below this, importing SciPy would cost more than it saves.
-_SMALLEST_PARTIAL_ORDER = 1000
+PARTIAL_SOLVER = "dsyevx"
+"""It counts as a kernel, since it must be loaded."""
+_SMALLEST_PARTIAL_ORDER, _MOST_PARTIAL_SHARE = 96, 0.1
+# Up to here, one eigenproblem gains little from BLAS's threads.
+LARGEST_SERIAL_ORDER = 1024
 _SPARSE_COLUMNS = 64
 # In products, k x k x p.
 _SLOW_QR = 10**5
@@ -75,24 +81,42 @@ def _nearly_orthogonal(rows: Array) -> Array:
     return None
 
 
+def suits_partial_solver(order: int, count: int) -> bool:
+    return (
+        order >= _SMALLEST_PARTIAL_ORDER and count <= _MOST_PARTIAL_SHARE * order and _has_scipy()
+    )
+
+
+@functools.cache
+def _has_scipy() -> bool:
+    return importlib.util.find_spec("scipy") is not None
+
+
+@functools.cache
+def _partial_solver() -> Callable[..., None]:
+    """Return SciPy's dsyevx itself: its Python wrapper holds the GIL, which blocks Ctrl-C."""
+    module = loading.load("scipy.linalg.cython_lapack").__name__
+    address = loading.load("numba.extending").get_cython_function_address(module, PARTIAL_SOLVER)
+    threads.single_threaded_blas.look_again()
+    return ctypes.CFUNCTYPE(None, *[ctypes.c_void_p] * 20)(address)
+
+
 def _partial_eigh(matrix: Array, count: int) -> tuple[Array, Array] | None:
-    """Call SciPy's dsyevx directly: its Python wrapper holds the GIL, which blocks Ctrl-C."""
     order, room = len(matrix), 128 * len(matrix)
+    # LAPACK's own scaling leaves a tiny matrix so small that close eigenvalues lose digits.
+    unit = power_of_two(matrix.diagonal().max())
     values, vectors = np.empty(order), np.empty((count, order))
     found, info, zero = np.zeros(1, np.intc), np.zeros(1, np.intc), np.zeros(1)
     n, first, length = np.array([[order], [order - count + 1], [room]], np.intc)
     arguments = [
         *np.array([[b"V"], [b"I"], [b"L"]]),  # with vectors, chosen by index, lower triangle
-        *(n, np.array(matrix, np.float64, order="C"), n),
+        *(n, np.multiply(matrix, 1 / unit, order="C"), n),
         *(zero, zero, first, n, zero),  # unused bounds, the indices, the default tolerance
         *(found, values, vectors, n),
         *(np.empty(room), length, np.empty(5 * order, np.intc), np.empty(order, np.intc), info),
     ]
-    find = loading.load("numba.extending").get_cython_function_address
-    address = find("scipy.linalg.cython_lapack", "dsyevx")
-    routine = ctypes.CFUNCTYPE(None, *[ctypes.c_void_p] * len(arguments))(address)
-    routine(*(argument.ctypes.data for argument in arguments))
-    return None if info[0] or found[0] != count else (values[:count][::-1], vectors[::-1])
+    _partial_solver()(*(argument.ctypes.data for argument in arguments))
+    return None if info[0] or found[0] != count else (values[:count][::-1] * unit, vectors[::-1])
 
 
 def moments_kernel(p: int, dtype: np.dtype[Any]) -> Hashable:
@@ -104,8 +128,13 @@ def moments_kernel(p: int, dtype: np.dtype[Any]) -> Hashable:
 
 
 class Lapack(LinearAlgebra):
-    def __init__(self, cores: int = 1, compiles: bool = False) -> None:
-        self._cores, self._compiles = cores, compiles
+    def __init__(self, cores: int = 1, kernels: Set[Hashable] = frozenset()) -> None:
+        """It may use the `kernels` that are named."""
+        self._cores, self._kernels = cores, kernels
+        self.has_leading = PARTIAL_SOLVER in kernels
+        if self.has_leading:
+            _partial_solver()
+            loading.note_loaded({PARTIAL_SOLVER})
 
     def eigh(self, matrices: Array, width: int) -> tuple[Array, Array]:
         if not width:
@@ -133,10 +162,12 @@ class Lapack(LinearAlgebra):
         return np.where(abs(gaps) <= DETERMINANT_TOLERANCE, roots**2, np.nan)
 
     def leading(self, matrix: Array, count: int) -> tuple[Array, Array] | None:
-        order = len(matrix)
-        if order < _SMALLEST_PARTIAL_ORDER or not importlib.util.find_spec("scipy"):
+        if not self.has_leading:
             return None
-        return _partial_eigh(matrix, count) if loading.has_room_to_compile() else None
+        # SciPy's BLAS has threads of its own, which would fight NumPy's for the cores.
+        is_serial = len(matrix) <= LARGEST_SERIAL_ORDER and threads.can_limit_blas()
+        with threads.single_threaded_blas if is_serial else contextlib.nullcontext():
+            return _partial_eigh(matrix, count)
 
     def fold(
         self,
@@ -156,7 +187,8 @@ class Lapack(LinearAlgebra):
     def _uses_lanes(self, tile: Tile, reference: Array = None) -> bool:
         is_plain = tile.factors is None and not tile.is_weighted and not tile.is_padded
         is_exact = reference is None or not has_hidden_digits(reference)
-        return self._compiles and is_plain and is_exact and not isinstance(tile.data, SparseTable)
+        is_allowed = moments_kernel(tile.data.shape[2], tile.data.dtype) in self._kernels
+        return is_allowed and is_plain and is_exact and not isinstance(tile.data, SparseTable)
 
     def scatter_spans(self, tile: Tile) -> list[slice]:
         if not self._uses_lanes(tile) or isinstance(tile.data, Lazy):
@@ -187,7 +219,7 @@ class Lapack(LinearAlgebra):
         return Scatter(np.full(1, float(m)), means, matrices)
 
     def add_sparse_products(self, rows: Any, total: Array) -> None:
-        if not self._compiles:
+        if "sparse" not in self._kernels:
             return super().add_sparse_products(rows, total)
         add_products = loading.load("batchpca_kernels.cpu.sparse").add_products
         rows.sum_duplicates()

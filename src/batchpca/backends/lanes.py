@@ -70,7 +70,7 @@ class LaneEngine(HostEngine):
         self._workers, self._is_along = workers, projects_along_rows(job)
         self._thread = KEPT if scratch_bytes <= _MOST_KEPT_BYTES else ThreadScratch()
         if job.part.sums_blocks:
-            self.linalg = Lapack(compiles=True)
+            self.linalg = Lapack(1, kernels)
 
     def for_each_tile(self, work: Callable[[slice], None]) -> None:
         job, count = self._job, self._job.part.n_items

@@ -7,7 +7,14 @@ import numpy as np
 
 from batchpca import loading, threads
 from batchpca.arrays import Array, Namespace, move
-from batchpca.backends.host_linalg import LONG_TABLE, Lapack, moments_kernel
+from batchpca.backends.host_linalg import (
+    LARGEST_SERIAL_ORDER,
+    LONG_TABLE,
+    PARTIAL_SOLVER,
+    Lapack,
+    moments_kernel,
+    suits_partial_solver,
+)
 from batchpca.backends.protocol import Job, sum_terms_by_reducing
 from batchpca.numerics import reduction, running
 from batchpca.numerics.linalg import LinearAlgebra
@@ -27,7 +34,7 @@ _BLAS_SPEED_UP = 4
 _GIL_HELD_ENTRIES = 500
 # A table this many times as long as its order is mostly products, and its eigenproblem gains little
 # from BLAS's threads.
-_SHORTEST_SHARED, _LARGEST_SERIAL_ORDER = 8, 1024
+_SHORTEST_SHARED = 8
 # These wake BLAS's threads, and gain nothing from them.
 _SERIAL_MATRIX_ORDERS = range(65, 257)
 
@@ -69,6 +76,8 @@ def helping_kernels(job: Job) -> frozenset[Hashable]:
         names = ["sparse"]
     elif job.kind == "tables" and is_summed_by_kernel(job):
         names = [moments_kernel(p, job.input_dtype)]
+    if part.n_items == 1 and job.may_truncate and suits_partial_solver(job.order, job.width):
+        names.append(PARTIAL_SOLVER)
     return frozenset(filter(None, names))
 
 
@@ -87,25 +96,23 @@ class HostEngine:
 class NumpyEngine(HostEngine):
     """BLAS and LAPACK, threaded over the batch."""
 
-    def __init__(self, job: Job, cores: int, compiles: bool) -> None:
-        """With `compiles`, kernels may still find the moments."""
-        self._job, self._compiles = job, compiles
+    def __init__(self, job: Job, cores: int, kernels: frozenset[Hashable]) -> None:
+        """The `kernels` that are named may help."""
+        self._job, self._kernels = job, kernels
         self._step, self._workers = tiling(job, cores) if job.part.n_items > 1 else (1, 1)
-        is_light = (
-            job.order <= _LARGEST_SERIAL_ORDER and job.size >= _SHORTEST_SHARED * job.order**2
-        )
+        is_light = job.order <= LARGEST_SERIAL_ORDER and job.size >= _SHORTEST_SHARED * job.order**2
         # Our threads may be collecting such a matrix's moments, chunk after chunk.
         is_small_matrix = (
             job.kind != "tables" and job.is_decomposition and job.order in _SERIAL_MATRIX_ORDERS
         )
         self._has_own_threads = (
-            (cores > 1 and compiles and is_light) or is_small_matrix
+            (cores > 1 and bool(kernels) and is_light) or is_small_matrix
         ) and threads.can_limit_blas()
-        if compiles or cores > 1:
-            self.linalg = Lapack(cores if self._workers == 1 else 1, compiles)
+        if kernels or cores > 1:
+            self.linalg = Lapack(cores if self._workers == 1 else 1, kernels)
 
     def scan(self, job: Scan, heads: Stretch, tails: Stretch, seeds: Partials) -> Partials:
-        if not self._compiles:
+        if not self._kernels:
             return running.scan(job, heads, tails, seeds)
         kernels = loading.load("batchpca_kernels.cpu.running")
         found: Partials = kernels.scan(job, heads, tails, seeds, kernels.Scratch())

@@ -85,6 +85,7 @@ def solve(
     xp, (count, n, p) = tile.xp, tile.data.shape
     order, is_wide = min(n, p), tile.is_wide
     reported = width * truncate
+    is_partial = truncate and linalg.has_leading
     truncate = truncate and count == 1 and truncated.is_worthwhile(order, width)
     tables = None if tile.counts is None else tables_of(tile, options, linalg)
     if truncate and tables and (found := truncated.from_rows(tables, width, is_graded)):
@@ -114,9 +115,9 @@ def solve(
         broken = ~xp.isfinite(matrices).all(axis=(1, 2), keepdims=True)
         matrices = xp.where(broken, 0.0, matrices)
 
-    found = (
-        truncated.from_matrix(matrices[0], width, int(tile.ranks[0]), linalg) if truncate else None
-    )
+    found = None
+    if truncate or is_partial:
+        found = truncated.from_matrix(matrices[0], width, int(tile.ranks[0]), linalg)
     # A caller's matrix must show that it has no negative eigenvalue.
     if (
         found

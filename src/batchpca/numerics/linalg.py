@@ -16,6 +16,9 @@ from batchpca.threads import Sum
 class LinearAlgebra(ABC):
     """Decompositions take stacks of finite float64 matrices. An item that fails is NaN."""
 
+    has_leading = False
+    """Whether `leading` finds anything."""
+
     @abstractmethod
     def eigh(self, matrices: Array, width: int) -> tuple[Array, Array]:
         """Return descending eigenvalues, and up to `width` eigenvectors in rows."""

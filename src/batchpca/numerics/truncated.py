@@ -189,7 +189,7 @@ def from_matrix(
         return None
     steps = int(_EIGH_COST * order**3 / _step_cost(order**2, order, k) / 4)
     found = None
-    if steps >= _FEWEST_STEPS:
+    if steps >= _FEWEST_STEPS and is_worthwhile(order, k):
         found = _iterate(lambda rows: rows @ matrix, order, k, total, min(steps, _MOST_STEPS))
     found = found or linalg.leading(matrix, k)
     if found is None:
