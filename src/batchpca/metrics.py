@@ -4,7 +4,7 @@ from typing import Any
 
 from batchpca import summary
 from batchpca.arguments import raises_on_invalid
-from batchpca.arrays import Array, namespace
+from batchpca.arrays import Array
 from batchpca.assembly import assemble_curve, assemble_metrics
 from batchpca.outputs import Outputs
 from batchpca.precision import FLOAT64, choose_precision
@@ -133,16 +133,14 @@ def participation_ratio(
 
 
 def _measured(
-    eigenvalues: Any, takes_logs: bool, dtype: Any, on_invalid: str, backend: str
+    eigenvalues: Any, is_effective_rank: bool, dtype: Any, on_invalid: str, backend: str
 ) -> Array:
     raises = raises_on_invalid(on_invalid)
     # A measure is at most p, so float32 holds it even where it could not hold the total variance.
     spectra = Spectra(eigenvalues, None, None, FLOAT64, backend)
     dtype = choose_precision(spectra.dtype, dtype).dtype
     with spectra.origin.working():
-        outputs = spectra.sum_terms(takes_logs)
+        outputs = spectra.measure(is_effective_rank, dtype)
         if raises:
             outputs.raise_if_invalid(spectra.shape, spectra.where)
-        sums = outputs.arrays["sums"]
-        values = namespace(sums).exp(-sums) if takes_logs else 1 / sums
-        return spectra.origin.export(values.astype(dtype, copy=False).reshape(spectra.shape)[()])
+        return spectra.origin.export(outputs.arrays["measure"].reshape(spectra.shape)[()])

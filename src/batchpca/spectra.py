@@ -32,7 +32,7 @@ from batchpca.numerics.tile import Which
 from batchpca.origin import origin_of, read_array
 from batchpca.outputs import Fields, Outputs, Window
 from batchpca.passes import Fill, run_passes
-from batchpca.precision import FLOAT32, FLOAT64, choose_precision, natural_dtype
+from batchpca.precision import FLOAT32, choose_precision, natural_dtype
 from batchpca.selection import Selection
 from batchpca.status import Status, at_label, mark
 from batchpca_kernels.records import Cut, Metrics
@@ -129,22 +129,18 @@ class Spectra:
         fields = summary.metric_fields(wanted, selection, width, self.precision.dtype)
         return self._run("spectra", fields, width, functools.partial(self._fill, selection))
 
-    def sum_terms(self, takes_logs: bool) -> Outputs:
-        """Return as "sums" the sum of r ln r, or else of r^2, over each spectrum's ratios r."""
+    def measure(self, is_effective_rank: bool, dtype: Any) -> Outputs:
+        """Return as "measure" each spectrum's effective rank, or else its participation ratio."""
 
         def fill(job: Job, engine: Engine, which: Which, items: Items, window: Window) -> None:
-            spectra, status = (
-                move(cast(ReadPart, job.part).read(which), engine.xp),
-                window["status"],
-            )
+            spectra, status = _read(job, engine, which), window["status"]
             flags = status.copy() if job.is_second_pass else status
-            window["sums"][...] = engine.sum_terms(
-                spectra, takes_logs, self.precision.bounds, flags
-            )
+            sums = engine.sum_terms(spectra, is_effective_rank, self.precision.bounds, flags)
+            window["measure"][...] = engine.xp.exp(-sums) if is_effective_rank else 1 / sums
             if job.is_second_pass:
                 self.precision.classify(spectra.astype(np.float64), status)
 
-        return self._run("measures", {"sums": ((), FLOAT64)}, 0, fill)
+        return self._run("measures", {"measure": ((), dtype)}, 0, fill)
 
     def _run(
         self, kind: Literal["spectra", "measures"], fields: Fields, width: int, fill: Fill
@@ -169,7 +165,7 @@ class Spectra:
         window: Window,
     ) -> None:
         xp, width, status = engine.xp, min(job.width, job.order), window["status"]
-        spectra = move(cast(ReadPart, job.part).read(which), xp)
+        spectra = _read(job, engine, which)
         cut = summary.cut_for(selection, width, self._n_features, items)
         if selection.rule:
             assert self._chooser
@@ -224,6 +220,10 @@ class Spectra:
             tail = out.noise[:, 0].astype(np.float64) * (cut.n_features - kept)
             share = _SMALLEST_TAIL_FLOAT32 if coarse else _SMALLEST_TAIL_FLOAT64
             mark(status, is_short & (tail < share * totals), Status.TAIL_CANCELS)
+
+
+def _read(job: Job, engine: Engine, which: Which) -> Array:
+    return move(cast(ReadPart, job.part).read(which), engine.xp)
 
 
 def _first_columns(out: Metrics, width: int) -> Metrics:
