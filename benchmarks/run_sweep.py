@@ -10,6 +10,7 @@ import json
 import statistics
 import time
 import warnings
+from collections import Counter
 from pathlib import Path
 from unittest import mock
 
@@ -65,12 +66,17 @@ def warm_job(seed, number):
 def measure(seed, number):
     job = warm_job(seed, number)
     ours = _timed(job.ours)
+    # A process that has only ever made this call.
+    with mock.patch.multiple(
+        loading, _loaded=set(), _calls_without=set(), _seconds_without=Counter()
+    ):
+        alone = _timed(job.ours)
     with warnings.catch_warnings(action="ignore"):
         peer, theirs = fastest_peer(job)
     jax.clear_caches()
     return {
         "number": number, "job": job.name, "shape": job.shape, "seconds": ours,
-        "peer": peer.split(",")[0], "peer_seconds": theirs,
+        "seconds_alone": alone, "peer": peer.split(",")[0], "peer_seconds": theirs,
     }  # fmt: skip
 
 
@@ -99,12 +105,14 @@ def summary(rows):
         "- 10 ms or more": [r for r in batched if r["peer_seconds"] >= 1e-2],
         "single problems": [row for row in rows if row["shape"][0] == 1],
     }
-    yield "| jobs | count | worst | median | geometric mean | too slow |\n|---|--:|--:|--:|--:|--:|"
+    yield "| jobs | count | worst | median | geometric mean | too slow | the mean, alone |"
+    yield "|---" + "|--:" * 6 + "|"
     for name, some in sets.items():
         if ratios := list(map(ratio, some)):
             figures = min(ratios), statistics.median(ratios), statistics.geometric_mean(ratios)
             cells = name, len(some), *(f"{x:.2f}x" for x in figures), sum(map(is_missed, some))
-            yield f"| {' | '.join(map(str, cells))} |"
+            alone = statistics.geometric_mean(r["peer_seconds"] / r["seconds_alone"] for r in some)
+            yield f"| {' | '.join(map(str, cells))} | {alone:.2f}x |"
 
 
 def main():

@@ -58,6 +58,10 @@ def may_use(kernels: Set[Hashable], seconds: float, sample: Array, policy: str) 
     return False
 
 
+def is_loaded(kernels: Set[Hashable]) -> bool:
+    return kernels <= _loaded
+
+
 def note_loaded(kernels: Set[Hashable]) -> None:
     _loaded.update(kernels)
 

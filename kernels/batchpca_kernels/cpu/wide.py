@@ -175,7 +175,7 @@ def _lift(
 
 def _buffers(n: int, k: int, p: int, scratch: Scratch) -> tuple[Array, ...]:
     sizes = (padded(n) * _PITCH, _BLOCK_COLUMNS, _BLOCK_COLUMNS, k * n, k * p, k, p)
-    return scratch.take("wide", sizes, NARROW)
+    return scratch.take("lift" if k else "gram", sizes, NARROW)
 
 
 def gram(

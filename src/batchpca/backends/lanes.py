@@ -176,18 +176,18 @@ class LaneEngine(HostEngine):
                 scratch,
             )
 
+        graded = np.arange(0)
         # Standardized columns share one unit.
-        graded = (
-            np.arange(0)
-            if options.standardize
-            else unresolved(out.values, deviations, ranks, self._job.reported)
-        )
-        self._solve_graded(tile, options, graded, out, suspect)
+        if not options.standardize:
+            graded = unresolved(out.values, lambda: deviations**2, ranks, self._job.reported)
+        # A later small job may need that kernel, and must find it loaded.
+        if len(graded) or not loading.is_loaded(self._kernels):
+            self._solve_graded(tile, options, graded, out, suspect)
 
     def _solve_graded(
         self, tile: Tile, options: Options, items: Array, out: Eigenpairs, suspect: Array
     ) -> None:
-        """Solve some wide tables again. With none, this still loads the kernel for small jobs."""
+        """Solve some wide tables again."""
         precision, tile = self._job.precision, tile.take(items)
         count, n, p = tile.data.shape
         values, flags = np.empty((count, n)), suspect[items]

@@ -1,5 +1,6 @@
 """Eigenpairs of a tile, through the linear algebra that a back end offers."""
 
+from collections.abc import Callable
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -26,7 +27,7 @@ _SMALL_SINGULAR_VALUE = 1e-5
 # Within what any dtype allows for a negative eigenvalue.
 _DEFINITE_SLACK = 1e-6
 _REFINING_COPIES = 14
-_NO_ITEMS: Array = ()
+_NO_ITEMS: Array = np.arange(0)
 _NEEDS_LESS = (
     "ask pca for a small integer n_components, without keep_spectrum, which needs far less"
 )
@@ -63,10 +64,14 @@ def is_graded(variances: Array) -> Array:
     return variances.max(axis=1) > GRADED_SPREAD * smallest
 
 
-def unresolved(values: Array, deviations: Array, ranks: Array, reported: int) -> Array:
-    """Return the items in mixed units whose small eigenvalues a plain solve may have lost."""
-    items = namespace(values).flatnonzero(is_deep(values, ranks, reported))
-    return items[is_graded(deviations[items] ** 2)] if len(items) else items
+def unresolved(values: Array, variances: Callable[[], Array], ranks: Array, reported: int) -> Array:
+    """Return the items in mixed units of which a plain solve may have lost a reported variance."""
+    xp, order = namespace(values), values.shape[1]
+    last = max(min(int(ranks.max() if len(ranks) > 1 else ranks[0]), order) - 1, 0)
+    # Few tiles get past this, which is far quicker.
+    if not xp.count_nonzero(values[:, last] < resolved_share(order) * values[:, 0]):
+        return _NO_ITEMS
+    return xp.flatnonzero(is_graded(variances()) & is_deep(values, ranks, reported))
 
 
 def solve(
@@ -126,15 +131,10 @@ def solve(
     ):
         found = None
     values, vectors = found or linalg.eigh(matrices, width)
-    last = order - 1 - (is_wide and options.center and order > 1)
-    is_refined, items = False, _NO_ITEMS
-    if (
-        refine
-        and not options.standardize
-        and xp.count_nonzero(values[:, last] < resolved_share(order) * values[:, 0])
-    ):
-        items = xp.flatnonzero(is_graded(variances) & is_deep(values, tile.ranks, reported))
-        is_refined = bool(len(items))
+    items = _NO_ITEMS
+    if refine and not options.standardize:
+        items = unresolved(values, lambda: variances, tile.ranks, reported)
+    is_refined = bool(len(items))
     if len(items) and not is_wide:
         items = _correct_values(matrices, values, width, items, linalg)
     if len(items):
