@@ -80,3 +80,4 @@ def test_weights_are_not_a_feature_by_accident():
     with pytest.raises(ValueError, match="'w', which is also a feature"):
         bp.pca(frame, weights=frame["w"])
     assert bp.pca(FRAME, weights=frame["w"]).n_samples == 78
+    assert bp.pca(frame, weights=frame["w"] > 2).n_samples == 10

@@ -43,13 +43,15 @@ from batchpca_kernels.cpu import compiler
 rng = np.random.default_rng(0)
 def calls(n):
     X = rng.standard_normal((n, 4))
+    yield lambda: bp.pca(np.tile(X, (3, 1)), 2)
     yield lambda: bp.spectrum(X.reshape(-1, 8, 4))
     yield lambda: bp.pca(X.reshape(-1, 8, 4), 2)
     yield lambda: bp.spectrum(X.reshape(-1, 2, 8))
     yield lambda: bp.pca(X.reshape(-1, 2, 8), 1)
     yield lambda: bp.pca(bp.groups(X, np.arange(n) % 50), 2)
     yield lambda: bp.pca(bp.rolling(X, 100), 2)
-    yield lambda: bp.effective_rank(abs(X))
+    yield lambda: bp.effective_rank(np.where(X > 3, np.nan, abs(X)).astype("f4"), on_invalid="nan")
+    yield lambda: bp.pca((X * 99).astype("i8").reshape(-1, 8, 4) + 2**60 * (n > 800), 2)
     yield lambda: bp.pca(X.astype("f4").reshape(-1, 8, 4), 2)
 for large in list(calls(400_000))[:-1]:
     large()
@@ -247,3 +249,18 @@ def test_the_partial_solver_parts_close_eigenvalues_at_a_tiny_scale(monkeypatch)
     result = bp.pca(bp.covariances(matrix * 2.0**-830), 14)
     assert_allclose(result.explained_variance * 2.0**830, values[:14], 1e-13)
     assert_allclose(result.components @ matrix, values[:14, None] * result.components, 0, 1e-13)
+
+
+@pytest.mark.usefixtures("engine")
+def test_lists_of_scores_with_no_components_give_the_means():
+    result = bp.pca(G(2, 9, 3), np.array([0, 0]))
+    rows = result.inverse_transform(result.transform([G(2, 3), G(1, 3)]))
+    assert_allclose(rows[1], result.mean[1:])
+
+
+@pytest.mark.usefixtures("engine")
+def test_the_scores_of_timestamps_do_not_depend_on_other_rows():
+    table = np.random.default_rng(0).integers(1000, size=(50, 3)) + 2**60
+    result = bp.pca(table, 2)
+    expected = (table - result.mean.astype(np.int64)) @ result.components.T
+    assert_allclose(result.transform(np.vstack([0 * table[:1], table]))[1:], expected, 0, 1e-9)

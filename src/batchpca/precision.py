@@ -52,8 +52,10 @@ def natural_dtype(dtype: np.dtype[Any]) -> np.dtype[Any]:
 
 
 def kernels_read(dtype: np.dtype[Any]) -> bool:
-    """Whether the CPU kernels read `dtype` without a conversion."""
-    return dtype in (FLOAT64, FLOAT32) or (dtype.kind in "iu" and dtype.isnative)
+    """Whether the CPU kernels read `dtype` as it is; 64-bit integers may need an origin."""
+    return dtype in (FLOAT64, FLOAT32) or (
+        dtype.kind in "iu" and dtype.isnative and dtype.itemsize < 8
+    )
 
 
 def choose_precision(input_dtype: np.dtype[Any], dtype: Any) -> Precision:

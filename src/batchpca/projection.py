@@ -17,6 +17,7 @@ from batchpca.arrays import (
     move,
     namespace,
     per_item,
+    perhaps,
     spread,
 )
 from batchpca.backends.dispatch import backend_of
@@ -26,7 +27,7 @@ from batchpca.batches.sparse import as_csr
 from batchpca.batches.table_list import TableList
 from batchpca.extras import require
 from batchpca.numerics.model import Fit
-from batchpca.numerics.moments import difference, may_hide_digits, nearby_floats
+from batchpca.numerics.moments import difference
 from batchpca.numerics.sparse import SparseTable, shifted
 from batchpca.numerics.tile import spans_of
 from batchpca.origin import Origin, origin_of
@@ -148,11 +149,11 @@ class Projection:
             target = piece.out[span]
             window = target if xp is home else xp.empty(target.shape, target.dtype)
             rows = move(piece.part.read(span), xp)
-            if self._operation != Operation.ROWS and may_hide_digits(rows[:, 0]):
-                # Count from a nearby number that float64 holds, before any digit is lost.
-                origin = nearby_floats(rows[:, :1])
-                rows = difference(rows, origin)
-                model = model._replace(mean=model.mean - origin[:, 0].astype(float))
+            if self._operation != Operation.ROWS and _outruns_floats(rows, model.mean):
+                # Count from a number near the mean that both dtypes hold, before any digit is lost.
+                origin = _in_dtype(model.mean, rows.dtype)
+                rows = difference(rows, origin[:, None])
+                model = model._replace(mean=model.mean - origin.astype(float))
             engine.project(rows, model, self._operation, window)
             if window is not target:
                 engine.deliver({"out": window}, lambda arrays: np.copyto(target, arrays["out"]))
@@ -249,3 +250,19 @@ class Projection:
             )
 
         return result, [piece(part) for part in tables.row_parts()]
+
+
+def _outruns_floats(rows: Array, mean: Array) -> bool:
+    """Whether rows near `mean` could lose digits in float64."""
+    if rows.dtype.kind == "f" or rows.dtype.itemsize < 8:
+        return bool(rows.dtype.itemsize > 8)
+    return perhaps(abs(mean) > 2.0**52)
+
+
+def _in_dtype(mean: Array, dtype: np.dtype[Any]) -> Array:
+    xp = namespace(mean)
+    mean = xp.where(xp.isfinite(mean), mean, 0.0)
+    if dtype.kind != "f":
+        limits = np.iinfo(dtype)
+        mean = xp.clip(mean, float(limits.min), math.nextafter(float(limits.max), 0))
+    return mean.astype(dtype)

@@ -45,10 +45,15 @@ def check_weights(
     return weights
 
 
-def check_not_a_feature(weights: Any, names: Names | None) -> None:
+def check_not_a_feature(weights: Any, table: Array, names: Names | None) -> None:
     """Refuse a frame's own column, which would take a component for itself."""
     name = getattr(weights, "name", None)
-    if names and name is not None and name in names:
+    if (
+        names
+        and name is not None
+        and name in names
+        and np.array_equal(weights, table[:, names.index(name)])
+    ):
         raise ValueError(
             f"weights is the column {name!r}, which is also a feature; leave it out of the data, "
             "or pass weights.to_numpy() to have it be both."

@@ -27,6 +27,7 @@ def _lane_kernels(job: Job) -> frozenset[Hashable]:
     if not job.is_decomposition:
         return frozenset([("along" if projects_along_rows(job) else job.kind, read, written)])
     names: list[Hashable] = [("spectra", FLOAT64, written)] if job.with_metrics else []
+    names.append("solve")
     if job.part.merges:
         names += [*helping_kernels(job) - {PARTIAL_SOLVER}, ("matrices", FLOAT64)]
     elif job.kind == "tables" and job.order < job.n_features:

@@ -12,7 +12,7 @@ import numpy as np
 from batchpca import loading, threads
 from batchpca.arrays import Array, dots
 from batchpca.numerics.linalg import LinearAlgebra
-from batchpca.numerics.moments import Scatter, difference, has_hidden_digits
+from batchpca.numerics.moments import Scatter, difference
 from batchpca.numerics.solving import power_of_two
 from batchpca.numerics.sparse import SparseTable
 from batchpca.numerics.tile import Lazy, Tile, spans_of
@@ -184,11 +184,10 @@ class Lapack(LinearAlgebra):
         with threads.single_threaded_blas:
             return threads.fold(work, add, spans, workers)
 
-    def _uses_lanes(self, tile: Tile, reference: Array = None) -> bool:
+    def _uses_lanes(self, tile: Tile) -> bool:
         is_plain = tile.factors is None and not tile.is_weighted and not tile.is_padded
-        is_exact = reference is None or not has_hidden_digits(reference)
         is_allowed = moments_kernel(tile.data.shape[2], tile.data.dtype) in self._kernels
-        return is_allowed and is_plain and is_exact and not isinstance(tile.data, SparseTable)
+        return is_allowed and is_plain and not isinstance(tile.data, SparseTable)
 
     def scatter_spans(self, tile: Tile) -> list[slice]:
         if not self._uses_lanes(tile) or isinstance(tile.data, Lazy):
@@ -203,7 +202,7 @@ class Lapack(LinearAlgebra):
         is_narrow = p <= _MOST_SEGMENT_FEATURES
         is_long = m >= _FEWEST_LANE_ROWS and (count == 1 or m * p >= LONG_TABLE)
         fills_lanes = is_narrow and count >= _FEWEST_LANE_ROWS
-        if not (is_long or fills_lanes) or not self._uses_lanes(tile, reference):
+        if not (is_long or fills_lanes) or not self._uses_lanes(tile):
             return super().scatter(tile, reference, span)
         kernels = loading.load("batchpca_kernels.cpu." + ("segments" if is_narrow else "panels"))
         rows, center = tile.rows(span), reference is not None

@@ -11,9 +11,10 @@ from batchpca.backends.cpu_costs import projects_along_rows
 from batchpca.backends.host_linalg import Lapack
 from batchpca.backends.lapack import HostEngine
 from batchpca.backends.protocol import Job
+from batchpca.numerics import reduction
 from batchpca.numerics.eigen import unresolved
-from batchpca.numerics.moments import centred_block, has_hidden_digits, without_hidden_digits
-from batchpca.numerics.solving import Eigenpairs, power_of_two
+from batchpca.numerics.moments import centred_block, without_hidden_digits
+from batchpca.numerics.solving import Eigenpairs
 from batchpca.numerics.tile import Options, Selected, Tile
 from batchpca.precision import kernels_read
 from batchpca_kernels.cpu import (
@@ -49,12 +50,6 @@ _MOST_KEPT_BYTES = 2**23
 def readable(array: Array) -> Array:
     """Return `array` in a dtype that the kernels read."""
     return array if kernels_read(array.dtype) else array.astype(np.float64)
-
-
-def _can_pick(tile: Tile) -> bool:
-    dtype = tile.data.dtype
-    is_short = dtype.kind == "f" or dtype.itemsize < 8
-    return kernels_read(dtype) and (is_short or not has_hidden_digits(tile.reference()))
 
 
 def _picks(data: Selected) -> moments.Picks:
@@ -96,7 +91,7 @@ class LaneEngine(HostEngine):
             tile.data.shape,
         )
         picks = origin = None
-        if isinstance(tile.data, Selected) and n >= p and _can_pick(tile):
+        if isinstance(tile.data, Selected) and n >= p and kernels_read(tile.data.dtype):
             picks, data = _picks(tile.data), tile.data.table[None]
             weights = tile.row_weights(slice(0, n)) if tile.is_weighted else None
         else:
@@ -217,7 +212,8 @@ class LaneEngine(HostEngine):
     def sum_terms(self, spectra: Array, takes_logs: bool, bounds: Bounds, suspect: Array) -> Array:
         if self._job.is_second_pass:
             # The inverse of an extreme total is not a normal number.
-            spectra = spectra / power_of_two(spectra.max(axis=1, keepdims=True))
+            values = np.maximum(spectra, 0, dtype=np.float64)
+            return reduction.sum_terms(values / values.sum(axis=1, keepdims=True), takes_logs)
         sums = np.empty(len(spectra))
         measures.sum_terms(
             readable(spectra), takes_logs, bounds, sums, suspect, self._thread.scratch

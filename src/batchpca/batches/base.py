@@ -180,7 +180,8 @@ class Batch(ABC):
         omit_nan = check_choice(nan_policy, "nan_policy", ("raise", "omit")) == "omit"
         if weights is None and not omit_nan:
             return self
-        check_not_a_feature(weights, self.origin.names)
+        if self.has_rows and self.sample.ndim == 2:
+            check_not_a_feature(weights, self.sample, self.origin.names)
         batch = copy.copy(self)
         with self.origin.working():
             if batch._set_weights(weights, omit_nan):

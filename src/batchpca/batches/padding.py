@@ -98,5 +98,5 @@ def padded_parts(
         made.is_padded = bool(own.min() < length)
         return made
 
-    width = math.prod(row)
+    width = max(1, math.prod(row))
     return map(part, similar_lengths(lengths, width, MOST_COPIED_ENTRIES // width))
