@@ -17,7 +17,7 @@ from batchpca.backends import dispatch
 from batchpca.backends.cuda import costs
 from batchpca.backends.cuda.costs import CALL_SECONDS
 from batchpca.backends.protocol import Job
-from batchpca.batches.base import Part
+from batchpca.batches.base import ReadPart
 from batchpca.precision import FLOAT64, choose_precision
 from reference import G
 
@@ -99,7 +99,7 @@ def test_a_cuda_failure_is_not_swallowed(stand_in, monkeypatch):
 
 
 def job(count, n, p, width=3, kind="tables"):
-    part = Part(count, (n, p) if kind == "tables" else (p,), None, True)
+    part = ReadPart(count, (n, p) if kind == "tables" else (p,), None, True)
     return Job(kind, part, FLOAT64, choose_precision(FLOAT64, None), p, width)
 
 
