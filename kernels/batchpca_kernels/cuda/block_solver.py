@@ -148,7 +148,9 @@ def _reduction(in_shared: bool) -> Kernel:
 
 
 @kernel()
-def _find_values(problem: Problem, pitch: int, scratch: _Scratch, out: Solution) -> None:
+def _find_values(
+    problem: Problem, pitch: int, resolved: float, scratch: _Scratch, out: Solution
+) -> None:
     slot = cuda.blockIdx.x * cuda.blockDim.x + cuda.threadIdx.x
     if slot >= slot_count(problem.slots):
         return
@@ -165,7 +167,7 @@ def _find_values(problem: Problem, pitch: int, scratch: _Scratch, out: Solution)
     for j in range(p if scratch.capacity else 0):
         bands[j] = off[j]
     write_values(diagonal, p, unit, problem, out, item)
-    rank, share = min(value_for(problem.ranks, item), p), filled(unit, resolved_share(p))
+    rank, share = min(value_for(problem.ranks, item), p), filled(unit, resolved)
     if resolves(diagonal, p - 1, -1, p, filled(unit, rank), problem.reported, share):
         scratch.graded[slot] = False
 
@@ -218,9 +220,8 @@ def solve(stream: Stream, problem: Problem, out: Solution) -> None:
     _reduction(in_shared)(stream, grid, problem, divisor(p), teams, scratch, out)
     # An odd pitch spreads the threads over the banks.
     pitch = 2 * p | 1
-    _find_values(
-        stream, _one_thread_each(count, pitch, real.itemsize), problem, pitch, scratch, out
-    )
+    grid = _one_thread_each(count, pitch, real.itemsize)
+    _find_values(stream, grid, problem, pitch, resolved_share(p), scratch, out)
     if width:
         grid = _one_thread_each(count * width, p | 1, real.itemsize)
         _find_vectors(stream, grid, problem, p | 1, scratch, out)
