@@ -59,4 +59,5 @@ nav:
       - API: api.md
       - Accuracy: accuracy.md
       - Benchmarks: benchmarks.md
+      - Random jobs and scaling: sweep.md
       - Architecture: architecture.md
