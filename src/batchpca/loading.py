@@ -44,12 +44,12 @@ def may_use(kernels: Set[Hashable], seconds: float, sample: Array, policy: str) 
     if policy != "auto":
         return policy == "always"
     if seconds >= _SECONDS_WORTH_COMPILING:
-        return kernels <= _loaded or has_room_to_compile()
+        return is_loaded(kernels) or has_room_to_compile()
     entries = sample.flat[:_TELLING_ENTRIES].tobytes() if isinstance(sample, np.ndarray) else b""
     call = hash((kernels, seconds, entries))
     if call in _calls_without:
         return False
-    if kernels <= _loaded:
+    if is_loaded(kernels):
         return True
     if _seconds_without[kernels] >= _TOTAL_WORTH_COMPILING:
         return has_room_to_compile()
