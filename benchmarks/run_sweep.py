@@ -67,9 +67,7 @@ def measure(seed, number):
     job = warm_job(seed, number)
     ours = _timed(job.ours)
     # A process that has only ever made this call.
-    with mock.patch.multiple(
-        loading, _loaded=set(), _calls_without=set(), _seconds_without=Counter()
-    ):
+    with mock.patch.multiple(loading, _loaded=set(), _calls_without={}, _seconds_without=Counter()):
         alone = _timed(job.ours)
     with warnings.catch_warnings(action="ignore"):
         peer, theirs = fastest_peer(job)

@@ -1,5 +1,6 @@
 import collections
 import os
+import signal
 import subprocess
 import sys
 from pathlib import Path
@@ -11,7 +12,7 @@ import pytest
 from hypothesis import HealthCheck, settings
 
 import batchpca as bp
-from batchpca import availability, loading
+from batchpca import availability, loading, plans
 from batchpca.backends.cuda import costs, policy
 from batchpca.batches import sparse, windows
 
@@ -31,6 +32,19 @@ settings.register_profile(
 settings.load_profile("seeded")
 
 
+@pytest.fixture
+def monkeypatch(monkeypatch):
+    """A plan that is kept would hide a threshold that a test changes."""
+    patch = monkeypatch.setattr
+
+    def setattr(*arguments, **options):
+        plans._kept.clear()
+        patch(*arguments, **options)
+
+    monkeypatch.setattr = setattr
+    return monkeypatch
+
+
 @pytest.fixture(autouse=True)
 def default_settings(monkeypatch):
     for name in ("BATCHPCA_BACKEND", "BATCHPCA_KERNELS", "BATCHPCA_NUM_THREADS"):
@@ -39,7 +53,7 @@ def default_settings(monkeypatch):
     monkeypatch.setattr(costs, "CALL_SECONDS", float("inf"))
     # Nor does a small job's engine depend on that.
     monkeypatch.setattr(loading, "_loaded", set())
-    monkeypatch.setattr(loading, "_calls_without", set())
+    monkeypatch.setattr(loading, "_calls_without", {})
     monkeypatch.setattr(loading, "_seconds_without", collections.defaultdict(float))
     # Small tables must reach the code for long ones.
     monkeypatch.setattr(windows, "FEWEST_SCANNED", 0)
@@ -53,6 +67,8 @@ def pytest_addoption(parser):
 
 
 def pytest_configure():
+    # A shell's background job ignores Ctrl-C, for which some tests wait.
+    signal.signal(signal.SIGINT, signal.default_int_handler)
     if ON_GPU and (reason := availability.problem()):
         raise pytest.UsageError(f"BATCHPCA_TEST_GPU=1 needs a GPU: {reason}.")
 
@@ -170,8 +186,8 @@ def engines_used(monkeypatch):
 
     names, choose = set(), CpuBackend.engine
 
-    def engine(backend, job):
-        chosen = choose(backend, job)
+    def engine(backend, job, sample):
+        chosen = choose(backend, job, sample)
         names.add(type(chosen).__name__)
         return chosen
 

@@ -95,4 +95,4 @@ def on_host(result):
     """Return a result whose arrays are CuPy's with NumPy's."""
     origin, fields = result.__getstate__()
     fields = {name: v.get() if hasattr(v, "get") else v for name, v in fields.items()}
-    return type(result)(type(origin)(), **fields)
+    return type(result)(type(origin)(), fields)

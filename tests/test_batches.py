@@ -9,6 +9,7 @@ from numpy.testing import assert_allclose, assert_array_equal
 import batchpca as bp
 import reference
 from batchpca.batches import scanning
+from batchpca.batches.base import Outline
 from reference import G
 
 pytestmark = pytest.mark.usefixtures("engine")
@@ -252,7 +253,7 @@ def test_tiles_and_seeds_may_be_cut_anywhere(monkeypatch, make):
     expected = bp.pca(make(X), backend="cpu")
     monkeypatch.setattr(scanning, "_LONGEST_RUN", 32)
     monkeypatch.setattr(scanning, "_BLOCK_ELEMENTS", 20)
-    monkeypatch.setattr(scanning.ScannedPart, "whole_granules", lambda part, step: 23)
+    monkeypatch.setattr(Outline, "whole_granules", lambda part, step: 23)
     result = bp.pca(make(X))
     assert_allclose(result.eigenvalues, expected.eigenvalues, 1e-12)
     assert_allclose(result.mean, expected.mean, 1e-15)

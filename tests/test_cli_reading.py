@@ -180,7 +180,6 @@ def test_the_options_settle_it(run, text, options, mean):
     ("text", "note"),
     [
         ("n,a,e\nx,1,\ny,2,\n", "left out as labels: 'n'\nbatchpca: left out as empty: 'e'"),
-        ("a\n1\n-200\n2\n-200\n-200\n", "if it means missing, pass --na-values -200"),
         ("a\tb\n1.234\t2\n5.678\t4\n", "the point in '1.234' is taken as the decimal mark"),
         ("a;b\n1.234;2,5\n5.678;4\n", "column 'a': '1.234' is read as 1234"),
         ("2001,2002\n1,2\n4,3\n", "line 1 is taken as column names"),
@@ -203,6 +202,21 @@ def test_what_comes_after_the_first_thousand_rows(run):
     for row in "2;3;4\n", "2;3;4;5\n":
         assert "line 1202 has more" in run.error(start + row)
     assert "line 1202, column 'b': the value is missing" in run.error(start + "2\n")
+
+
+def test_a_low_number_that_recurs_alone_is_refused(run):
+    text = "a\n1\n-200\n3\n-200\n-200\n"
+    assert "pass --na-values -200, or --allow-codes" in run.error(text)
+    variance = lambda *options: run.report(text, *options)["items"][0]["total_variance"]  # noqa: E731
+    assert variance("--na-values", "-200", "--drop-missing") == 2
+    assert variance("--allow-codes") == pytest.approx(np.var([1, 3, -200, -200, -200], ddof=1))
+
+
+@pytest.mark.parametrize("column", [[-200] * 4, [-200, -200, 1, 2], [-200, -200, -200, -150, 5]])
+def test_other_low_numbers_are_measurements(run, column):
+    text = "a,b\n" + "".join(f"{a},{i * i}\n" for i, a in enumerate(column))
+    expected = np.var(column, ddof=1) + np.var(np.arange(len(column)) ** 2, ddof=1)
+    assert run.report(text)["items"][0]["total_variance"] == pytest.approx(expected)
 
 
 def test_a_decimal_comma_in_na_values_is_refused(run):

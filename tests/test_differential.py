@@ -38,7 +38,7 @@ def test_every_promise_holds(family):
 def test_the_checks_notice_a_wrong_result(monkeypatch, field, spoil, broken):
     tables = np.random.default_rng(0).standard_normal((5, 20, 4)) * [1, 1e-2, 1e-4, 1e-9]
     origin, fields = bp.pca(tables, 3).__getstate__()
-    wrong = bp.PCAResult(origin, **fields | {field: spoil(fields[field])})
+    wrong = bp.PCAResult(origin, fields | {field: spoil(fields[field])})
     monkeypatch.setattr(bp, "pca", lambda *arguments, **options: wrong)
     assert set(misses(hard_cases.Case("graded", tables, True, 3))) == broken
 

@@ -414,3 +414,10 @@ def test_a_table_of_integers_keeps_its_digits(kind):
         "memmap": table.view(np.memmap),
     }[kind]
     assert_allclose(PCA().fit(table).explained_variance_, [TICKS.var(ddof=1)], 1e-12)
+
+
+def test_timestamps_keep_their_digits_in_the_scores():
+    small = np.random.default_rng(0).integers(1000, size=(40, 3))
+    late = small + 1_700_000_000_000_000_077
+    stored = pickle.loads(pickle.dumps(PCA(2).fit(late)))
+    assert_allclose(stored.transform(late), PCA(2).fit_transform(small), atol=1e-9)

@@ -260,7 +260,35 @@ def test_lists_of_scores_with_no_components_give_the_means():
 
 @pytest.mark.usefixtures("engine")
 def test_the_scores_of_timestamps_do_not_depend_on_other_rows():
-    table = np.random.default_rng(0).integers(1000, size=(50, 3)) + 2**60
+    small = np.random.default_rng(0).integers(1000, size=(50, 3))
+    table = small + 2**60
     result = bp.pca(table, 2)
-    expected = (table - result.mean.astype(np.int64)) @ result.components.T
+    expected = (small - small.mean(axis=0)) @ result.components.T
     assert_allclose(result.transform(np.vstack([0 * table[:1], table]))[1:], expected, 0, 1e-9)
+
+
+@pytest.mark.usefixtures("engine")
+@pytest.mark.parametrize("dtype", [np.int64, np.uint64])
+@pytest.mark.parametrize(
+    "fit",
+    [
+        lambda X: bp.pca(X, 2),
+        lambda X: bp.pca(X, 2, standardize=True),
+        lambda X: bp.pca(X, 2, weights=np.arange(len(X)) % 3),
+        lambda X: bp.pca(X[:3], 1),
+        lambda X: bp.pca(X[:3], 1, weights=[1, 2, 3]),
+        lambda X: bp.pca(X.reshape(4, 10, 4), 2),
+        lambda X: bp.pca(X.reshape(2, 2, 10, 4), 2)[1],
+        lambda X: bp.pca([X[:10], X[10:], X[:1]], 2, on_invalid="nan"),
+        lambda X: bp.pca(bp.rolling(X, 20), 2),
+        lambda X: bp.pca(bp.ewm(X, 5, 30), 2),
+        lambda X: bp.pca(bp.groups(X, np.arange(len(X)) % 3), 2),
+        lambda X: bp.pca(bp.Moments().update(X[:10]).update(X[10:]), 2),
+    ],
+)
+def test_the_methods_see_every_digit_of_the_mean_of_timestamps(fit, dtype):
+    small = np.random.default_rng(0).integers(1000, size=(40, 4)).astype(dtype)
+    late = small + dtype(1_700_000_000_000_000_077)
+    for method in ("transform", "reconstruction_error", "score_samples"):
+        found, expected = (getattr(fit(X), method)(X[:7]) for X in (late, small))
+        assert_allclose(found, expected, 1e-8, 1e-8)

@@ -6,7 +6,7 @@ import numpy as np
 
 from batchpca import memory
 from batchpca.arrays import Array, as_real_array, is_list_of, is_sparse, move, namespace
-from batchpca.backends.dispatch import backend_of
+from batchpca.backends.dispatch import Dispatcher
 from batchpca.backends.protocol import Job
 from batchpca.batches.base import Batch, Sizes
 from batchpca.batches.sparse import Sparse
@@ -170,8 +170,8 @@ def _summarise(batch: Batch, earlier_rows: int) -> Summary:
         return Summary(partials.nothing(batch.sample, (1,), p), xp.ones(p), *counts)
     (part,) = batch.parts(_CENTRED)
     job = Job("tables", part, batch.dtype, choose_precision(batch.dtype, None), p, 0)
-    backend = backend_of(batch.sample, batch.sample, [job])
-    engine = backend.engine(job)
+    backend = Dispatcher([job]).beside(batch.sample)
+    engine = backend.engine(job, batch.sample)
     found: list[tuple[Partials, Array]] = []
 
     @np.errstate(all="ignore")
@@ -180,7 +180,7 @@ def _summarise(batch: Batch, earlier_rows: int) -> Summary:
         tile = part.tile(slice(0, 1), engine, sizes).located()
         found.append(_moments(tile, engine.linalg, earlier_rows))
 
-    run_job(backend, job.seconds, work)
+    run_job(backend, batch.sample, job.seconds, work)
     moments, units = found[0]
     return Summary(moments, units, *counts)
 

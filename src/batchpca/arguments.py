@@ -1,10 +1,11 @@
 """Checks of the arguments that the public functions share."""
 
+import os
 from typing import Any
 
 import numpy as np
 
-from batchpca.arrays import Array, as_real_array, move
+from batchpca.arrays import Array, as_real_array, move, one_for_all
 
 _INTEGERS, _FLAGS = (int, np.integer), (bool, np.bool_)
 
@@ -33,6 +34,12 @@ def check_choice(value: Any, name: str, choices: tuple[str, ...]) -> str:
     return value
 
 
+def chosen_by_variable(name: str, choices: tuple[str, ...]) -> str:
+    """Return the choice that an environment variable makes, or else the first."""
+    value = os.environ.get(name)
+    return check_choice(value, name, choices) if value else choices[0]
+
+
 def raises_on_invalid(on_invalid: Any) -> bool:
     return check_choice(on_invalid, "on_invalid", ("raise", "nan")) == "raise"
 
@@ -49,9 +56,9 @@ def check_per_item(value: Any, name: str, shape: tuple[int, ...]) -> Array:
 
 
 def check_counts(value: Any, name: str, shape: tuple[int, ...]) -> Array:
-    """Return a new int64 array with one count for each item, or one for all."""
+    """Return our own int64 array with one count for each item, or one for all."""
     if type(value) is int and 0 <= value < 2**63:
-        return np.array([value], np.int64)
+        return one_for_all(value)
     counts = check_per_item(value, name, shape)
     if counts.dtype.kind not in "iu" and counts.size:
         raise TypeError(f"{name} must be an integer or hold integers, not {counts.dtype}.")

@@ -1,5 +1,6 @@
 """The arrays that callers pass in: where they live, and their items."""
 
+import functools
 import math
 import operator
 import sys
@@ -139,15 +140,16 @@ class Stack:
     """The items of an array with any number of leading axes, which is never copied whole."""
 
     def __init__(self, array: Array, item_ndim: int) -> None:
-        self.shape: tuple[int, ...] = array.shape[: array.ndim - item_ndim]
-        self.item_shape: tuple[int, ...] = array.shape[array.ndim - item_ndim :]
+        whole, axes = array.shape, array.ndim - item_ndim
+        self.shape: tuple[int, ...] = whole[:axes]
+        self.item_shape: tuple[int, ...] = whole[axes:]
         self.n_items = math.prod(self.shape)
-        if not self.shape:
+        self.is_flat = axes <= 1 or self.n_items <= 1 or _can_merge(self.shape, array.strides)
+        if not axes:
             array = array[None]
-        elif len(self.shape) > 1 and (self.n_items <= 1 or _can_merge(self.shape, array.strides)):
+        elif axes > 1 and self.is_flat:
             array = array.reshape(self.n_items, *self.item_shape)
         self._array = array
-        self.is_flat = array.ndim == item_ndim + 1
 
     def __getitem__(self, items: Items) -> Array:
         """Return a span of items, or those at some ascending places."""
@@ -178,12 +180,24 @@ def sliding_view(array: Array, window: int, step: int) -> Array:
     """Return every `step`-th window along the first axis, without a copy."""
     count, stride = (len(array) - window) // step + 1, array.strides[0]
     shape, strides = (count, window, *array.shape[1:]), (step * stride, *array.strides)
+    if type(array) is np.ndarray and array.flags.forc:
+        return np.ndarray(shape, array.dtype, array, 0, strides)
     return namespace(array).lib.stride_tricks.as_strided(array, shape, strides)
 
 
 def _can_merge(shape: tuple[int, ...], strides: tuple[int, ...]) -> bool:
     axes = [(size, stride) for size, stride in zip(shape, strides, strict=False) if size > 1]
     return all(outer == size * stride for (_, outer), (size, stride) in pairwise(axes))
+
+
+def sealed(counts: Array) -> Array:
+    """Return a copy that nothing can make writable, for plans and results to share."""
+    return np.frombuffer(counts.tobytes(), counts.dtype)
+
+
+@functools.lru_cache(maxsize=1024)
+def one_for_all(count: int) -> Array:
+    return sealed(np.array([count], np.int64))
 
 
 def per_item(values: Array, items: Items) -> Array:

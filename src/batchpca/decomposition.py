@@ -4,18 +4,19 @@ from typing import Any
 
 import numpy as np
 
-from batchpca import summary
 from batchpca.arguments import check_flag, raises_on_invalid
 from batchpca.arrays import Array, is_dask
-from batchpca.assembly import assemble_pca
+from batchpca.assembly import assemble_pca, unflattened
 from batchpca.batches import as_batch
+from batchpca.batches.base import Batch
 from batchpca.extras import require
 from batchpca.frames import check_same_items
-from batchpca.outputs import Outputs
-from batchpca.problem import Problem
+from batchpca.plans import plan_for
+from batchpca.problem import Problem, Solving
 from batchpca.progress import shown
 from batchpca.results import PCAResult
 from batchpca.selection import Selection, check_available, select
+from batchpca.summary import Run, Selecting
 
 
 def spectrum(
@@ -45,7 +46,7 @@ def spectrum(
     >>> bp.spectrum([[2.0, 0.0], [-2.0, 0.0], [0.0, 1.0], [0.0, -1.0]], ddof=0)
     array([2. , 0.5])
     """
-    if progress is not False or type(data) is not np.ndarray:
+    if progress is not False or (type(data) is not np.ndarray and is_dask(data)):
         options: dict[str, Any] = {
             "center": center,
             "standardize": standardize,
@@ -60,17 +61,18 @@ def spectrum(
             return shown(lambda: spectrum(data, **options))
         if is_dask(data):
             return require("batchpca.distributed", "dask").spectrum(data, options)
-    raises = raises_on_invalid(on_invalid)
-    problem = Problem(
-        as_batch(data).weighted(weights, nan_policy), center, standardize, ddof, dtype, backend
-    )
-    batch = problem.batch
+    batch = as_batch(data).weighted(weights, nan_policy)
+    arguments = on_invalid, center, standardize, ddof, dtype, backend
+    raises, solving = plan_for(_plan_spectrum, batch, batch.signature(), arguments)
     with batch.origin.working():
-        outputs = problem.run(None, False, keep_spectrum=True)
-        if raises:
-            outputs.raise_if_invalid(batch.shape, batch.where)
-        values = outputs.arrays["eigenvalues"].reshape(*batch.shape, batch.n_features)
-        return batch.origin.export(values)
+        outputs = solving.run(batch)
+        if outputs.has_invalid and raises:
+            raise outputs.error(batch.shape, batch.where)
+        return batch.origin.export(unflattened(outputs.arrays["eigenvalues"], batch.shape))
+
+
+def _plan_spectrum(batch: Batch, on_invalid: Any, *options: Any) -> tuple[bool, Solving]:
+    return raises_on_invalid(on_invalid), Solving(Problem(batch, *options), None, False, True)
 
 
 def pca(
@@ -133,7 +135,7 @@ def pca(
     >>> result.components.shape, result.noise_variance.shape, result.transform(tables).shape
     ((100, 2, 4), (100,), (100, 30, 2))
     """
-    if progress is not False or type(data) is not np.ndarray:
+    if progress is not False or (type(data) is not np.ndarray and is_dask(data)):
         options: dict[str, Any] = {
             "keep_spectrum": keep_spectrum,
             "rng": rng,
@@ -150,17 +152,32 @@ def pca(
             return shown(lambda: pca(data, n_components, **options))
         if is_dask(data):
             return require("batchpca.distributed", "dask").pca(data, n_components, options)  # type: ignore[no-any-return]
-    raises, keep_spectrum = (
-        raises_on_invalid(on_invalid),
-        check_flag(keep_spectrum, "keep_spectrum"),
+    batch = as_batch(data).weighted(weights, nan_policy)
+    arguments = (
+        n_components,
+        keep_spectrum,
+        rng,
+        on_invalid,
+        center,
+        standardize,
+        ddof,
+        dtype,
+        backend,
     )
-    problem = Problem(
-        as_batch(data).weighted(weights, nan_policy), center, standardize, ddof, dtype, backend
-    )
-    batch, p = problem.batch, problem.batch.n_features
-    available = (
-        np.minimum(batch.n_present, problem.n_features) if batch.has_rows else problem.n_features
-    )
+    problem, selection, selecting = plan_for(_plan_pca, batch, batch.signature(), arguments)
+    if selection.rule == "parallel" and not standardize and not batch.is_correlation():
+        raise ValueError('n_components="parallel" is for correlations; pass standardize=True.')
+    with batch.origin.working():
+        outputs = selecting.run(batch)
+        return assemble_pca(outputs, batch, problem.options.standardize, problem.round_off)
+
+
+def _plan_pca(
+    batch: Batch, n_components: Any, keep_spectrum: Any, rng: Any, on_invalid: Any, *options: Any
+) -> tuple[Problem, Selection, Selecting]:
+    raises, keeps = raises_on_invalid(on_invalid), check_flag(keep_spectrum, "keep_spectrum")
+    problem, p = Problem(batch, *options), batch.n_features
+    available = np.minimum(batch.n_present, p) if batch.has_rows else problem.n_features
     check_same_items(n_components, "n_components", batch.index)
     selection = select(n_components, batch.shape, available, p, problem.precision.epsilon)
     # A table of a list that is too short, like one that no k would suit, is only a bad item.
@@ -168,17 +185,12 @@ def pca(
         check_available(selection, batch.lengths, "the number of rows")
     else:
         check_available(selection, problem.n_features, "the number of features")
-    keep_spectrum |= not selection.is_fixed
+    keeps |= not selection.is_fixed
     if selection.rule or rng is not None:
-        problem.use_rule(selection.rule, rng)
+        problem.use_rule(batch, selection.rule, rng)
 
-    def run(selection: Selection, in_full: bool) -> Outputs:
-        return problem.run(selection, in_full, keep_spectrum and in_full)
+    def plan(selection: Selection, in_full: bool) -> Run:
+        return Solving(problem, selection, in_full, keeps and in_full).run
 
-    with batch.origin.working():
-        outputs = summary.run_selected(
-            run, selection, batch.shape, 8 * selection.width * p, raises, batch.where
-        )
-        return assemble_pca(
-            outputs, batch, problem.options.standardize, problem.precision, problem.backend_used
-        )
+    item_bytes = 8 * selection.width * p
+    return problem, selection, Selecting(plan, selection, problem.count, item_bytes, raises)

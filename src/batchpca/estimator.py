@@ -1,6 +1,5 @@
 """A replacement for `sklearn.decomposition.PCA`."""
 
-import functools
 import math
 import re
 from typing import TYPE_CHECKING, Any, Self
@@ -14,7 +13,8 @@ from batchpca.frames import check_digits
 from batchpca.numerics.model import Fit, model_for
 from batchpca.origin import Origin
 from batchpca.projection import Projection
-from batchpca_kernels.records import Model, Operation
+from batchpca.results import fit_of
+from batchpca_kernels.records import Operation
 
 if not TYPE_CHECKING:
     require("sklearn", "sklearn")
@@ -193,7 +193,8 @@ class PCA(decomposition.PCA):
     def get_precision(self) -> Array:
         """Return the inverse of `get_covariance`; a variance below round-off counts as that."""
         self._check_fitted()
-        model = self._model(self._as_fit(np.newaxis), Operation.LIKELIHOODS)
+        fit = self._as_fit(np.newaxis)
+        model = model_for(fit, Operation.LIKELIHOODS, False, False, self._round_off)
         return self._matrix_with(model.weights[0] ** 2, model.noise_weight[0] ** 2)
 
     def __getstate__(self) -> dict[str, Any]:
@@ -301,12 +302,12 @@ class PCA(decomposition.PCA):
         self.explained_variance_ratio_ = result.explained_variance_ratio.copy()
         self.singular_values_ = np.sqrt(self.explained_variance_) * math.sqrt(self.n_samples_ - 1)
         self.noise_variance_ = result.noise_variance
-        self._deviations, self._round_off = result._deviations, result._round_off
-        self._float64 = (
-            {}
-            if result._components is None
-            else {"components_": result._components, "mean_": result._mean}
-        )
+        fit, self._round_off = fit_of(result)
+        self._deviations, self._float64 = fit.deviations, {}
+        if self.components_.dtype != fit.components.dtype:
+            self._float64 = {"components_": fit.components, "mean_": fit.mean}
+        if fit.mean_low.size:
+            self._float64["mean_low"] = fit.mean_low
 
     def _precise(self, name: str) -> Array:
         """Return an attribute as it was before rounding to float32, unless it has been changed."""
@@ -322,16 +323,14 @@ class PCA(decomposition.PCA):
             self.explained_variance_,
             self.noise_variance_,
             len(self.components_),
+            self._float64.get("mean_low", np.empty(0)),
         )
         return Fit._make(np.asarray(array)[leading] for array in arrays)
 
-    def _model(self, fit: Fit, operation: Operation) -> Model:
-        whiten = self.whiten and operation == Operation.SCORES
-        return model_for(fit, operation, whiten, False, self._round_off)
-
     def _project(self, table: Array, operation: Operation) -> Array:
-        make_model = functools.partial(self._model, operation=operation)
-        return Projection(self._as_fit(...), operation, make_model).apply(table, Origin())
+        whiten = self.whiten and operation == Operation.SCORES
+        projection = Projection(self._as_fit(...), operation, whiten, False, self._round_off)
+        return projection.apply(table, Origin())
 
     def _scores(self, table: Array) -> Array:
         axes, spread = self.components_, np.sqrt(self.explained_variance_)

@@ -16,7 +16,7 @@ from typing import Any
 import numpy as np
 
 from batchpca import memory, progress
-from batchpca.arguments import check_choice
+from batchpca.arguments import chosen_by_variable
 from batchpca.arrays import Array
 
 # What LLVM maps, and SciPy's BLAS, which numba loads, with a thread for each core.
@@ -29,14 +29,13 @@ _TELLING_ENTRIES = 8
 
 _loaded: set[Hashable] = set()
 _seconds_without: dict[Set[Hashable], float] = collections.defaultdict(float)
-_calls_without: set[int] = set()
+_calls_without: dict[tuple[Set[Hashable], float], set[bytes]] = {}
 """Their number is bounded, since each counts towards loading its kernels."""
 _importing = threading.Lock()
 
 
 def kernel_policy() -> str:
-    policy = os.environ.get("BATCHPCA_KERNELS") or "auto"
-    return check_choice(policy, "BATCHPCA_KERNELS", ("auto", "always", "never"))
+    return chosen_by_variable("BATCHPCA_KERNELS", ("auto", "always", "never"))
 
 
 def may_use(kernels: Set[Hashable], seconds: float, sample: Array, policy: str) -> bool:
@@ -45,17 +44,20 @@ def may_use(kernels: Set[Hashable], seconds: float, sample: Array, policy: str) 
         return policy == "always"
     if seconds >= _SECONDS_WORTH_COMPILING:
         return is_loaded(kernels) or has_room_to_compile()
-    entries = sample.flat[:_TELLING_ENTRIES].tobytes() if isinstance(sample, np.ndarray) else b""
-    call = hash((kernels, seconds, entries))
-    if call in _calls_without:
+    earlier = _calls_without.get((kernels, seconds), ())
+    if earlier and _telling_entries(sample) in earlier:
         return False
-    if is_loaded(kernels):
+    if kernels <= _loaded:
         return True
     if _seconds_without[kernels] >= _TOTAL_WORTH_COMPILING:
         return has_room_to_compile()
-    _calls_without.add(call)
+    _calls_without.setdefault((kernels, seconds), set()).add(_telling_entries(sample))
     _seconds_without[kernels] += seconds + _SECONDS_PER_CALL
     return False
+
+
+def _telling_entries(sample: Array) -> bytes:
+    return sample.flat[:_TELLING_ENTRIES].tobytes() if isinstance(sample, np.ndarray) else b""
 
 
 def is_loaded(kernels: Set[Hashable]) -> bool:

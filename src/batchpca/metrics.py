@@ -2,15 +2,15 @@
 
 from typing import Any
 
-from batchpca import summary
 from batchpca.arguments import raises_on_invalid
 from batchpca.arrays import Array
-from batchpca.assembly import assemble_curve, assemble_metrics
-from batchpca.outputs import Outputs
-from batchpca.precision import FLOAT64, choose_precision
+from batchpca.assembly import assemble_curve, assemble_metrics, unflattened
+from batchpca.plans import plan_for
+from batchpca.reducing import Measuring, Question, Reducing
 from batchpca.results import QualityCurve, QualityMetrics
 from batchpca.selection import Selection, check_available, select
 from batchpca.spectra import Spectra
+from batchpca.summary import QUALITY, Run, Selecting
 
 
 def quality_metrics(
@@ -51,25 +51,28 @@ def quality_metrics(
     >>> metrics.explained_variance_ratio, float(metrics.noise_variance)
     (array([0.5 , 0.25]), 1.0)
     """
-    raises = raises_on_invalid(on_invalid)
-    spectra = Spectra(eigenvalues, n_features, total_variance, dtype, backend)
+    spectra = Spectra(eigenvalues)
+    arguments = n_components, n_samples, rng, on_invalid, n_features, total_variance, dtype, backend
+    selecting = plan_for(_plan_metrics, spectra, spectra.signature, arguments)
+    with spectra.origin.working():
+        return assemble_metrics(selecting.run(spectra), spectra.shape, spectra.origin)
+
+
+def _plan_metrics(
+    spectra: Spectra, n_components: Any, n_samples: Any, rng: Any, on_invalid: Any, *options: Any
+) -> Selecting:
+    raises, question = raises_on_invalid(on_invalid), Question(spectra, *options)
     spectra.check_labels(n_components=n_components, n_samples=n_samples)
-    length = spectra.longest
-    selection = select(
-        n_components, spectra.shape, spectra.lengths, length, spectra.precision.epsilon
-    )
+    length, epsilon = question.longest, question.precision.epsilon
+    selection = select(n_components, spectra.shape, spectra.lengths, length, epsilon)
     check_available(selection, spectra.lengths, "the number of eigenvalues")
     if selection.rule or n_samples is not None or rng is not None:
-        spectra.use_rule(selection.rule, n_samples, rng)
+        question.use_rule(selection.rule, n_samples, rng)
 
-    def run(selection: Selection, in_full: bool) -> Outputs:
-        return spectra.run(selection, summary.QUALITY if in_full else ())
+    def plan(selection: Selection, in_full: bool) -> Run:
+        return Reducing(question, selection, QUALITY if in_full else ()).run
 
-    with spectra.origin.working():
-        outputs = summary.run_selected(
-            run, selection, spectra.shape, 48 * length, raises, spectra.where
-        )
-        return assemble_metrics(outputs.arrays, spectra.shape, spectra.backend_used, spectra.origin)
+    return Selecting(plan, selection, question.count, 48 * length, raises)
 
 
 def quality_curve(
@@ -91,13 +94,19 @@ def quality_curve(
     >>> bp.quality_curve([4.0, 3.0, 1.0]).noise_variance
     array([2., 1., 0.])
     """
-    raises = raises_on_invalid(on_invalid)
-    spectra = Spectra(eigenvalues, n_features, total_variance, dtype, backend)
+    spectra = Spectra(eigenvalues)
+    arguments = on_invalid, n_features, total_variance, dtype, backend
+    raises, reducing = plan_for(_plan_curve, spectra, spectra.signature, arguments)
     with spectra.origin.working():
-        outputs = spectra.run(Selection(spectra.lengths), ("cumulative", "noise_curve"))
-        if raises:
-            outputs.raise_if_invalid(spectra.shape, spectra.where)
-        return assemble_curve(outputs.arrays, spectra.shape, spectra.backend_used, spectra.origin)
+        outputs = reducing.run(spectra)
+        if outputs.has_invalid and raises:
+            raise outputs.error(spectra.shape, spectra.where)
+        return assemble_curve(outputs, spectra.shape, spectra.origin)
+
+
+def _plan_curve(spectra: Spectra, on_invalid: Any, *options: Any) -> tuple[bool, Reducing]:
+    raises, question = raises_on_invalid(on_invalid), Question(spectra, *options)
+    return raises, Reducing(question, Selection(spectra.lengths), ("cumulative", "noise_curve"))
 
 
 def effective_rank(
@@ -113,7 +122,7 @@ def effective_rank(
     >>> float(bp.effective_rank([3.0, 3.0, 0.0]))
     2.0
     """
-    return _measured(eigenvalues, True, dtype, on_invalid, backend)
+    return _measured(eigenvalues, on_invalid, True, dtype, backend)
 
 
 def participation_ratio(
@@ -129,18 +138,18 @@ def participation_ratio(
     >>> float(bp.participation_ratio([3.0, 3.0, 0.0]))
     2.0
     """
-    return _measured(eigenvalues, False, dtype, on_invalid, backend)
+    return _measured(eigenvalues, on_invalid, False, dtype, backend)
 
 
-def _measured(
-    eigenvalues: Any, is_effective_rank: bool, dtype: Any, on_invalid: str, backend: str
-) -> Array:
-    raises = raises_on_invalid(on_invalid)
-    # A measure is at most p, so float32 holds it even where it could not hold the total variance.
-    spectra = Spectra(eigenvalues, None, None, FLOAT64, backend)
-    dtype = choose_precision(spectra.dtype, dtype).dtype
+def _measured(eigenvalues: Any, *arguments: Any) -> Array:
+    spectra = Spectra(eigenvalues)
+    raises, measuring = plan_for(_plan_measure, spectra, spectra.signature, arguments)
     with spectra.origin.working():
-        outputs = spectra.measure(is_effective_rank, dtype)
-        if raises:
-            outputs.raise_if_invalid(spectra.shape, spectra.where)
-        return spectra.origin.export(outputs.arrays["measure"].reshape(spectra.shape)[()])
+        outputs = measuring.run(spectra)
+        if outputs.has_invalid and raises:
+            raise outputs.error(spectra.shape, spectra.where)
+        return spectra.origin.export(unflattened(outputs.arrays["measure"], spectra.shape))
+
+
+def _plan_measure(spectra: Spectra, on_invalid: Any, *options: Any) -> tuple[bool, Measuring]:
+    return raises_on_invalid(on_invalid), Measuring(spectra, *options)

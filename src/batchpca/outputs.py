@@ -9,11 +9,11 @@ import numpy as np
 from batchpca import memory
 from batchpca.arrays import Array, Items, Namespace, move, put
 from batchpca.backends.protocol import Engine
-from batchpca.status import Where, invalid_input
+from batchpca.status import InvalidInputError, Where, invalid_input
 
 _HUGE_PAGE = 2**21
-_SMALL_PAGE_ENTRIES = 2**18
-_FEW_ENTRIES = 2**22
+_FEW_BYTES = 2**25
+_STATUS = np.dtype(np.int8)
 
 Fields: TypeAlias = dict[str, tuple[tuple[int, ...], Any]]
 """The shape for one item, and the dtype, of each array."""
@@ -42,42 +42,44 @@ def blank_invalid(window: Window) -> None:
             put(array, blank, invalid.reshape(-1, *[1] * (array.ndim - 1)))
 
 
-class Outputs:
-    """Arrays with one leading axis over the items, and a `status` among them."""
+class Layout:
+    """The arrays for `count` items: one leading axis over them, and a `status` among them."""
 
-    def __init__(self, home: Namespace, count: int, fields: Fields, entries: int) -> None:
-        """`entries` is about the size of an item's largest array."""
-        self._home = home
-        self._fields, self._entries = fields, entries
-        if home is np and count * entries > _FEW_ENTRIES:
-            size = count * sum(
-                math.prod(shape) * dtype.itemsize for shape, dtype in fields.values()
-            )
-            memory.require(size, "The result", "keep fewer components, or solve the batch in parts")
-        self.arrays = self._allocate(home, count)
-        self.has_invalid = False
+    def __init__(self, count: int, fields: Fields) -> None:
+        self.count, self._fields = count, fields
+        self._item_bytes = sum([math.prod(own) * dtype.itemsize for own, dtype in fields.values()])
+        self.bytes = count * self._item_bytes
+        self._whole = self._shapes(count)
 
-    def _allocate(self, xp: Namespace, count: int) -> Window:
-        empty = (
-            xp.empty
-            if count * self._entries < _SMALL_PAGE_ENTRIES
-            else functools.partial(allocate, xp)
-        )
-        leading = (count,)
-        arrays = {
-            name: empty(leading + shape, dtype) for name, (shape, dtype) in self._fields.items()
-        }
-        arrays["status"] = xp.zeros(count, np.int8)
+    def _shapes(self, count: int) -> list[tuple[str, tuple[int, ...], Any]]:
+        return [(name, (count, *own), dtype) for name, (own, dtype) in self._fields.items()]
+
+    def allocate(self, xp: Namespace, count: int) -> Window:
+        is_small = count * self._item_bytes < _HUGE_PAGE
+        empty = xp.empty if is_small else functools.partial(allocate, xp)
+        arrays = {"status": xp.zeros(count, _STATUS)}
+        for name, shape, dtype in self._whole if count == self.count else self._shapes(count):
+            arrays[name] = empty(shape, dtype)
         return arrays
 
+
+class Outputs:
+    def __init__(self, home: Namespace, layout: Layout, backend: str) -> None:
+        self.home, self._layout, self.backend = home, layout, backend
+        if layout.bytes > _FEW_BYTES and home is np:
+            advice = "keep fewer components, or solve the batch in parts"
+            memory.require(layout.bytes, "The result", advice)
+        self.arrays = layout.allocate(home, layout.count)
+        self.has_invalid = False
+
     def _is_direct(self, items: Items, xp: Namespace) -> bool:
-        return xp is self._home and isinstance(items, slice)
+        return xp is self.home and isinstance(items, slice)
 
     def open(self, items: Items, count: int, xp: Namespace) -> Window:
         """Return contiguous arrays of `xp` for `count` items to be written into."""
         if not self._is_direct(items, xp):
-            return self._allocate(xp, count)
-        if count == len(self.arrays["status"]):
+            return self._layout.allocate(xp, count)
+        if count == self._layout.count:
             return self.arrays
         return {name: array[items] for name, array in self.arrays.items()}
 
@@ -85,13 +87,13 @@ class Outputs:
         """Store `window`, at the latest when the engine has run all its tiles."""
 
         def store(arrays: Window) -> None:
-            places = items if isinstance(items, slice) else move(items, self._home)
+            places = items if isinstance(items, slice) else move(items, self.home)
             for name, array in arrays.items():
-                self.arrays[name][places] = move(array, self._home)
+                self.arrays[name][places] = move(array, self.home)
 
         if not self._is_direct(items, engine.xp):
             engine.deliver({name: array for name, array in window.items() if array.size}, store)
 
-    def raise_if_invalid(self, shape: tuple[int, ...], where: Where | None = None) -> None:
-        if self.has_invalid:
-            raise invalid_input(self.arrays["status"], shape, where)
+    def error(self, shape: tuple[int, ...], where: Where) -> InvalidInputError:
+        """Return what to raise if it `has_invalid` items."""
+        return invalid_input(self.arrays["status"], shape, where)

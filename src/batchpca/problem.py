@@ -1,22 +1,22 @@
 """A batch with checked options, and its way through a back end."""
 
 import math
-from typing import Any
+import operator
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from batchpca import summary
 from batchpca.arguments import check_count, check_flag
-from batchpca.arrays import Array, Items, move, namespace, perhaps, put
-from batchpca.backends.dispatch import choose_backend
+from batchpca.arrays import Array, Items, move, namespace, one_for_all, perhaps, put
 from batchpca.backends.protocol import Engine, Job
-from batchpca.batches.base import Batch, Findings, Sizes
+from batchpca.batches.base import Batch, Findings, Part, Sizes
 from batchpca.choosing import Chooser, check_mle
 from batchpca.numerics.model import relative_round_off
-from batchpca.numerics.solving import Eigenpairs, solve_any
+from batchpca.numerics.solving import Eigenpairs, solve_any, store_mean
 from batchpca.numerics.tile import Options, Tile, Which
-from batchpca.outputs import Fields, Outputs, Window
-from batchpca.passes import run_passes
+from batchpca.outputs import Fields, Layout, Outputs, Window
+from batchpca.passes import Passes
 from batchpca.precision import FLOAT32, FLOAT64, choose_precision
 from batchpca.selection import Selection
 from batchpca.status import Status, mark
@@ -24,9 +24,13 @@ from batchpca.status import Status, mark
 # Weights that were made to sum to `ddof` do so only within round-off, perhaps that of float32.
 _WEIGHT_SLACK = 1e-6
 _ONE = np.ones(1)
+_AFTER_VALUES = operator.itemgetter(*Eigenpairs._fields[1:])
+_FLOAT32_SMALLEST, _FLOAT32_LARGEST = float(np.finfo(FLOAT32).tiny), float(np.finfo(FLOAT32).max)
 
 
 class Problem:
+    """The options of a call, and what they need of a batch. It holds none of the data."""
+
     def __init__(
         self, batch: Batch, center: Any, standardize: Any, ddof: Any, dtype: Any, backend: Any
     ) -> None:
@@ -35,124 +39,142 @@ class Problem:
             check_flag(standardize, "standardize"),
             check_count(ddof, "ddof"),
         )
-        self.batch = batch
-        self.precision = choose_precision(batch.dtype, dtype)
-        self.n_features = np.array([batch.n_features], np.int64)
-        self._chooser: Chooser | None = None
-        self._backend = backend
-        self.backend_used = ""
+        self.precision, self.backend = choose_precision(batch.dtype, dtype), backend
+        self.count, self.input_dtype = math.prod(batch.shape), batch.dtype
+        self.p, self.n_features = batch.n_features, one_for_all(batch.n_features)
+        self.has_rows, self.has_fine_rows = batch.has_rows, batch.has_fine_rows
+        self._counts = batch.lengths, batch.n_present, batch.n_samples
+        self.round_off = relative_round_off(self.p, self.precision.epsilon, self.has_rows)
+        self.chooser: Chooser | None = None
 
-    def use_rule(self, rule: str, rng: Any) -> None:
-        batch, standardize = self.batch, self.options.standardize
-        round_off = relative_round_off(batch.n_features, self.precision.epsilon, batch.has_rows)
-        self._chooser = Chooser(
+    def use_rule(self, batch: Batch, rule: str, rng: Any) -> None:
+        self.chooser = Chooser(
             rule,
             self.n_features,
             batch.effective_samples() if rule else None,
             rng,
-            round_off,
+            self.round_off,
             self.precision,
-            standardize,
+            self.options.standardize,
         )
         if rule == "mle" and batch.has_rows and not batch.is_ragged:
             check_mle(max(batch.lengths[0], batch.n_samples.max(initial=0)), batch.n_features)
-        if rule == "parallel" and not standardize and not batch.is_correlation():
-            raise ValueError('n_components="parallel" is for correlations; pass standardize=True.')
 
-    def run(self, selection: Selection | None, in_full: bool, keep_spectrum: bool) -> Outputs:
-        """Solve every item. A `selection` adds its counts, and `in_full` all that `pca` returns."""
-        batch, p, dtype = self.batch, self.batch.n_features, self.precision.dtype
-        width = selection.width if selection and in_full else 0
-        fields: Fields = {
-            "eigenvalues": ((p * keep_spectrum,), dtype),
-            "components": ((width, p), FLOAT64),
-            "mean": ((p * (in_full and batch.has_rows and self.options.center),), FLOAT64),
-            "deviations": ((p * (in_full or bool(selection and selection.rule)),), FLOAT64),
-        }
-        if dtype == FLOAT32:
-            fields["rounded_components"] = ((width, p), dtype)
-        if selection:
-            fields |= summary.metric_fields(
-                summary.QUALITY if in_full else (), selection, width, dtype
-            )
-        outputs = Outputs(namespace(batch.sample), math.prod(batch.shape), fields, (width + 1) * p)
-        reported = p if keep_spectrum or not selection else selection.width
-        reported *= not (selection and selection.is_open)
-        jobs = [
-            Job(
-                "tables" if part.has_rows else "matrices",
-                part,
-                batch.dtype,
-                self.precision,
-                p,
-                width,
-                selection is not None,
-                reported,
-            )
-            for part in batch.parts(self.options)
-        ]
-        backend = choose_backend(self._backend, batch.sample, jobs)
-        self.backend_used = backend.name
-
-        def fill(job: Job, engine: Engine, which: Which, items: Items, window: Window) -> None:
-            sizes = self._count_rows(items, selection, window["status"])
-            if job.order:
-                tile = job.part.tile(which, engine, sizes)
-                values = self._solve(job, engine, tile, window)
-                if selection:
-                    self._summarise(job, engine, values, selection, items, window)
-
-        run_passes(backend, jobs, outputs, fill)
-        return outputs
-
-    def _count_rows(self, items: Items, selection: Selection | None, status: Array) -> Sizes:
-        """Return a tile's sizes, and mark the items with too few rows."""
-        batch, (center, _, ddof) = self.batch, self.options
-        if not batch.has_rows:
-            return Sizes(None, _ONE, self.n_features.astype(np.float64))
-        present, samples = _numbers(batch.n_present, items), _numbers(batch.n_samples, items)
+    def count_rows(self, items: Items, selection: Selection | None) -> tuple[Sizes, Array]:
+        """Return a tile's sizes, and which items have too few rows, or None."""
+        center, _, ddof = self.options
+        if not self.has_rows:
+            return Sizes(None, _ONE, self.n_features.astype(np.float64)), None
+        lengths, present, samples = (_numbers(counts, items) for counts in self._counts)
         too_few = (samples <= ddof * (1 + _WEIGHT_SLACK)) | ((present <= center) & (samples <= 1))
         if selection:
             too_few = too_few | (present < _numbers(selection.kept, items))
-        if too_few is True or (too_few is not False and too_few.any()):
-            mark(status, move(np.asarray(too_few), namespace(status)), Status.TOO_FEW_ROWS)
-        return Sizes(
-            np.array(_numbers(batch.lengths, items), float, ndmin=1),
-            np.array(samples - ddof, float, ndmin=1),
-            np.array(present - center, float, ndmin=1),
+        sizes = [
+            np.array(own, float, ndmin=1) for own in (lengths, samples - ddof, present - center)
+        ]
+        is_short = too_few is True or (too_few is not False and too_few.any())
+        return Sizes(*sizes), np.asarray(too_few) if is_short else None
+
+
+class _Setup(NamedTuple):
+    items: Items
+    sizes: Sizes
+    too_few: Array
+    cut: Any
+
+
+class Solving(Passes[_Setup]):
+    """Solves every item. A `selection` adds its counts, and `in_full` all that `pca` returns."""
+
+    def __init__(
+        self, problem: Problem, selection: Selection | None, in_full: bool, keep_spectrum: bool
+    ) -> None:
+        self._problem, self._selection = problem, selection
+        p, dtype = problem.p, problem.precision.dtype
+        self._width = width = selection.width if selection and in_full else 0
+        has_mean = in_full and problem.has_rows and problem.options.center
+        self._has_low = has_mean and problem.has_fine_rows
+        self._is_single = dtype == FLOAT32
+        self._stores_values = keep_spectrum and not self._is_single
+        fields: Fields = {
+            "eigenvalues": ((p * keep_spectrum,), dtype),
+            "components": ((width, p), FLOAT64),
+            "mean": ((p * has_mean,), FLOAT64),
+            "mean_low": ((p * self._has_low,), FLOAT64),
+            "deviations": ((p * (in_full or bool(selection and selection.rule)),), FLOAT64),
+        }
+        if selection:
+            wanted = summary.QUALITY if in_full else ()
+            fields |= summary.metric_fields(wanted, selection, width, dtype)
+            if self._is_single:
+                fields["rounded_components"] = ((width, p), dtype)
+        reported = p if keep_spectrum or not selection else selection.width
+        self._reported = reported * (not (selection and selection.is_open))
+        super().__init__(Layout(problem.count, fields), problem.backend)
+
+    def run(self, batch: Batch) -> Outputs:
+        return self._run(batch.sample, batch.parts(self._problem.options))
+
+    def _job(self, part: Part) -> Job:
+        problem = self._problem
+        return Job(
+            "tables" if part.has_rows else "matrices",
+            part,
+            problem.input_dtype,
+            problem.precision,
+            problem.p,
+            self._width,
+            self._selection is not None,
+            self._reported,
         )
+
+    def _set_up(self, job: Job, items: Items) -> _Setup:
+        problem, selection = self._problem, self._selection
+        cut = selection and summary.cut_for(selection, self._width, problem.n_features, items)
+        return _Setup(items, *problem.count_rows(items, selection), cut)
+
+    def _fill(
+        self, job: Job, engine: Engine, part: Part, which: Which, setup: _Setup, window: Window
+    ) -> None:
+        if setup.too_few is not None:
+            mark(window["status"], move(setup.too_few, engine.xp), Status.TOO_FEW_ROWS)
+        if job.order:
+            values = self._solve(job, engine, part.tile(which, engine, setup.sizes), window)
+            if self._selection:
+                self._summarise(job, engine, values, self._selection, setup, window)
 
     def _solve(self, job: Job, engine: Engine, tile: Tile, window: Window) -> Array:
         """Fill the window's eigenpairs and statuses, and return float64 spectra."""
-        status, stored = window["status"], window["eigenvalues"]
-        is_direct = stored.size and stored.dtype == FLOAT64
-        values = stored if is_direct else engine.xp.empty((len(status), self.batch.n_features))
-        out = Eigenpairs(values, window["components"], window["mean"], window["deviations"])
+        problem, status, stored = self._problem, window["status"], window["eigenvalues"]
+        values = stored if self._stores_values else engine.xp.empty((len(status), problem.p))
+        out = tuple.__new__(Eigenpairs, (values, *_AFTER_VALUES(window)))
+        if self._has_low:
+            out.mean_low[...] = 0
         findings: Findings | None = tile.findings
         if findings:
             for condition, cause in findings.faults:
                 mark(status, condition, cause)
             if findings.mean and out.mean.size:
-                engine.xp.add(*findings.mean, out=out.mean)
+                store_mean(out, *findings.mean)
         if job.is_second_pass:
             solve_any(
                 tile.located(),
-                self.options,
-                self.precision,
+                problem.options,
+                problem.precision,
                 engine.linalg,
                 out,
                 status,
                 job.may_truncate,
             )
         else:
-            engine.solve(tile, self.options, out, status)
+            engine.solve(tile, problem.options, out, status)
         if findings and findings.units is not None and out.deviations.size:
             out.deviations[...] *= findings.units
-        if self.precision.dtype == FLOAT32:
-            if self.batch.dtype != FLOAT32:
+        if self._is_single:
+            if problem.input_dtype != FLOAT32:
                 _mark_beyond_float32(out.mean, status, 0.0)
-            if self.options.standardize:
-                _mark_beyond_float32(out.deviations, status, float(np.finfo(np.float32).tiny))
+            if problem.options.standardize:
+                _mark_beyond_float32(out.deviations, status, _FLOAT32_SMALLEST)
             if stored.size:
                 stored[...] = values
         return values
@@ -163,20 +185,20 @@ class Problem:
         engine: Engine,
         values: Array,
         selection: Selection,
-        items: Items,
+        setup: _Setup,
         window: Window,
     ) -> None:
-        cut = summary.cut_for(selection, job.width, self.n_features, items)
-        status = window["status"]
+        cut, status = setup.cut, window["status"]
         flags = status.copy() if job.is_second_pass else status
         if selection.rule:
-            assert self._chooser
-            cut = self._chooser.apply(values, window["deviations"], cut, selection, items, window)
+            chooser = self._problem.chooser
+            assert chooser
+            cut = chooser.apply(values, window["deviations"], cut, selection, setup.items, window)
         engine.reduce(values, cut, None, summary.metrics_in(window), flags)
         if selection.is_open or len(selection.kept) > 1:
             kept = window["found"] if selection.is_open else move(cut.kept, engine.xp)[:, None]
             _zero_unkept(window["components"], kept)
-        if job.precision.dtype == FLOAT32:
+        if self._is_single:
             window["rounded_components"][...] = window["components"]
 
 
@@ -193,6 +215,6 @@ def _zero_unkept(components: Array, kept: Array) -> None:
 
 def _mark_beyond_float32(numbers: Array, status: Array, smallest: float) -> None:
     sizes = abs(numbers)
-    lost = (sizes > float(np.finfo(np.float32).max)) | ((sizes < smallest) & (sizes > 0))
+    lost = (sizes > _FLOAT32_LARGEST) | ((sizes < smallest) & (sizes > 0))
     if lost.size and perhaps(lost):
         mark(status, lost.any(axis=1), Status.OUT_OF_RANGE)

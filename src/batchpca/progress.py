@@ -113,8 +113,8 @@ _steps: set[object] = set()
 _forking = threading.RLock()
 
 
-def step(work: Callable[..., None], *arguments: Any) -> None:
-    """Call `work`, and make any other thread's fork wait for its end.
+def step(work: Callable[..., Result], *arguments: Any) -> Result:
+    """Return what `work` does, and make any other thread's fork wait for its end.
 
     OpenBLAS hangs or crashes if a fork shuts it down under a call, and a child would never get
     the locks that an import or the compiler held.
@@ -128,7 +128,7 @@ def step(work: Callable[..., None], *arguments: Any) -> None:
             context.run(_is_in_step.set, True)
             with _forking:
                 _steps.add(mark)
-        context.run(work, *arguments)
+        return context.run(work, *arguments)
     finally:
         _steps.discard(mark)
 

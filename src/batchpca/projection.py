@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from batchpca import threads
+from batchpca import progress, threads
 from batchpca.arrays import (
     Array,
     Stack,
@@ -17,21 +17,21 @@ from batchpca.arrays import (
     move,
     namespace,
     per_item,
-    perhaps,
     spread,
 )
-from batchpca.backends.dispatch import backend_of
-from batchpca.backends.protocol import Engine, Job
+from batchpca.backends.dispatch import Dispatcher
+from batchpca.backends.protocol import Backend, Engine, Job
 from batchpca.batches.base import Batch, ReadPart
 from batchpca.batches.sparse import as_csr
 from batchpca.batches.table_list import TableList
 from batchpca.extras import require
-from batchpca.numerics.model import Fit
-from batchpca.numerics.moments import difference
+from batchpca.numerics.model import Fit, model_for
+from batchpca.numerics.moments import difference, may_hide_digits
 from batchpca.numerics.sparse import SparseTable, shifted
 from batchpca.numerics.tile import spans_of
 from batchpca.origin import Origin, origin_of
 from batchpca.outputs import allocate
+from batchpca.plans import plan_for
 from batchpca.precision import choose_precision, natural_dtype
 from batchpca_kernels.records import Model, Operation
 
@@ -39,6 +39,7 @@ from batchpca_kernels.records import Model, Operation
 _LONG_TABLE = 2**18
 _FEW_ITEMS = 4
 _BLOCK_ELEMENTS = 2**11
+_FEW_ENTRIES = 2**20
 
 
 class _Piece(NamedTuple):
@@ -49,11 +50,28 @@ class _Piece(NamedTuple):
     """`(items, m, columns)`, to be filled."""
 
 
+class _Few(NamedTuple):
+    """The plan for a small table for each item."""
+
+    job: Job
+    backend: Backend
+    flat_shape: tuple[int, int, int]
+    shape: tuple[int, ...]
+
+
 class Projection:
     """One operation of `fit`, whose arrays have the batch's leading axes."""
 
-    def __init__(self, fit: Fit, operation: Operation, make_model: Callable[[Fit], Model]) -> None:
-        self._fit, self._operation, self._make_model = fit, operation, make_model
+    def __init__(
+        self, fit: Fit, operation: Operation, whiten: bool, standardized: bool, round_off: float
+    ) -> None:
+        self._fit, self._operation = fit, operation
+        self._model_options = operation, whiten, standardized, round_off
+        self._whole: tuple[Fit, Model] | None = None
+        """All the PCAs along one axis, and their model, once a small job has needed them."""
+        self._signature = None
+        if type(fit.components) is np.ndarray:
+            self._signature = fit.components.shape, fit.explained.dtype, operation
         self.shape, (self._k, self._p) = fit.components.shape[:-2], fit.components.shape[-2:]
         self._name = "Z" if operation == Operation.ROWS else "X"
         self._is_number = operation in (Operation.ERRORS, Operation.LIKELIHOODS)
@@ -63,7 +81,10 @@ class Projection:
 
     def apply(self, data: Any, own: Origin) -> Any:
         """Apply the fit, which came from `own`, to `data`."""
-        if type(data) is not np.ndarray:
+        if type(data) is np.ndarray:
+            if self._signature and (small := self._apply_to_few(data)) is not None:
+                return small
+        else:
             if is_sparse(data):
                 return self._apply_to_sparse(as_csr(data, self._name), own)
             if is_dask(data):
@@ -80,8 +101,7 @@ class Projection:
         sample = tables.sample if tables else as_real_array(data, self._name)
         self._check_columns(sample)
         components, input_dtype = self._fit.components, tables.dtype if tables else sample.dtype
-        dtype = np.promote_types(natural_dtype(input_dtype), self._fit.explained.dtype)
-        precision = choose_precision(components.dtype, dtype)
+        dtype = self._dtype_for(input_dtype)
         located = components if namespace(sample) is np else sample
         if namespace(components) is not np and located.device != components.device:
             raise ValueError(f"{self._name} is on another GPU than the result; move it there.")
@@ -90,18 +110,72 @@ class Projection:
             result, pieces = (
                 self._plan_batch(tables, dtype) if tables else self._plan_array(sample, dtype)
             )
-            jobs = [
-                Job("rows", piece.part, input_dtype, precision, self._p, self._k)
-                for piece in pieces
-            ]
-            backend = backend_of(located, sample, jobs)
+            jobs = [self._job(piece.part, input_dtype) for piece in pieces]
+            backend = Dispatcher(jobs).beside(located)
             for piece, job in zip(pieces, jobs, strict=True):
                 if piece.out.size:
-                    self._run(piece, backend.engine(job))
+                    self._run(piece, backend.engine(job, sample))
             origin.finish_reading()
             if isinstance(result, list):
                 return list(map(origin.export, result))
             return origin.export(result[()])
+
+    def _dtype_for(self, input_dtype: np.dtype[Any]) -> np.dtype[Any]:
+        return np.promote_types(natural_dtype(input_dtype), self._fit.explained.dtype)
+
+    def _job(self, part: ReadPart, input_dtype: np.dtype[Any]) -> Job:
+        precision = choose_precision(self._fit.components.dtype, self._dtype_for(input_dtype))
+        return Job("rows", part, input_dtype, precision, self._p, self._k)
+
+    def plan_few(self, rows: Array) -> "_Few | None":
+        """Return a plan if these are a small table for each item, and else None."""
+        self._check_columns(as_real_array(rows, self._name))
+        is_matched = rows.shape[:-2] == self.shape and rows.ndim <= 3
+        if not is_matched or not rows.size or not self._k:
+            return None
+        (count,), m = self.shape or (1,), math.prod(rows.shape[-2:-1])
+        if self._is_long(count, m) or count * max(m, self._k) * self._p > _FEW_ENTRIES:
+            return None
+        job = self._job(ReadPart(count, (m, rows.shape[-1]), rows.__getitem__, True), rows.dtype)
+        shape = rows.shape[:-1] + (self._columns,) * (not self._is_number)
+        return _Few(job, Dispatcher([job]).beside(rows), (count, m, self._columns), shape)
+
+    def _apply_to_few(self, rows: Array) -> Array:
+        """Do what `apply` does with a plan and a model that are kept, or return None."""
+        signature = self._signature, rows.shape, rows.dtype
+        plan = plan_for(_plan_few, (self, rows), signature, ())
+        if plan is None:
+            return None
+        if self._whole is None:
+            fit = self._fit if self.shape else Fit._make([array[None] for array in self._fit])
+            self._whole = fit, progress.step(threads.quietly, self._make_model, fit)
+        (fit, model), engine = self._whole, plan.backend.engine(plan.job, rows)
+        tables = rows if self.shape else rows.reshape(1, -1, rows.shape[-1])
+        out = np.empty(plan.flat_shape, plan.job.precision.dtype)
+        if engine.is_one_call:
+            threads.quietly(self._project, engine, tables, model, fit.mean_low, out)
+        else:
+
+            def work(span: slice) -> None:
+                own = Model._make([per_item(array, span) for array in model])
+                self._project(engine, tables[span], own, fit.mean_low[span], out[span])
+
+            engine.for_each_tile(work)
+        return out.reshape(plan.shape) if plan.shape else out[0, 0, 0]
+
+    def _make_model(self, fit: Fit) -> Model:
+        return model_for(fit, *self._model_options)
+
+    def _project(self, engine: Engine, rows: Array, model: Model, low: Array, out: Array) -> None:
+        if self._operation != Operation.ROWS and may_hide_digits(model.mean, rows.dtype):
+            # Count from a number near the mean that both dtypes hold, before any digit is lost.
+            origin = _in_dtype(model.mean, rows.dtype)
+            rows, mean = difference(rows, origin[:, None]), model.mean - origin.astype(float)
+            model = model._replace(mean=mean + low if low.size else mean)
+        engine.project(rows, model, self._operation, out)
+
+    def _is_long(self, count: int, m: int) -> bool:
+        return bool(m * self._p > (_LONG_TABLE if count >= _FEW_ITEMS else _LONG_TABLE // 4))
 
     def _apply_to_sparse(self, matrix: Any, own: Origin) -> Array:
         self._check_columns(matrix)
@@ -119,9 +193,7 @@ class Projection:
             table = SparseTable(matrix)
             shift = table.usual_row()
             centre = (model.mean - shift) @ columns
-            out = allocate(
-                xp, (n, self._k), np.promote_types(natural_dtype(matrix.dtype), fit.explained.dtype)
-            )
+            out = allocate(xp, (n, self._k), self._dtype_for(matrix.dtype))
 
             def work(span: slice) -> None:
                 for rows in spans[span]:
@@ -145,16 +217,11 @@ class Projection:
         xp, home = engine.xp, namespace(piece.out)
 
         def work(span: slice) -> None:
-            model = self._make_model(Fit._make([move(array, xp) for array in piece.fit(span)]))
+            fit = Fit._make([move(array, xp) for array in piece.fit(span)])
             target = piece.out[span]
             window = target if xp is home else xp.empty(target.shape, target.dtype)
             rows = move(piece.part.read(span), xp)
-            if self._operation != Operation.ROWS and _outruns_floats(rows, model.mean):
-                # Count from a number near the mean that both dtypes hold, before any digit is lost.
-                origin = _in_dtype(model.mean, rows.dtype)
-                rows = difference(rows, origin[:, None])
-                model = model._replace(mean=model.mean - origin.astype(float))
-            engine.project(rows, model, self._operation, window)
+            self._project(engine, rows, self._make_model(fit), fit.mean_low, window)
             if window is not target:
                 engine.deliver({"out": window}, lambda arrays: np.copyto(target, arrays["out"]))
 
@@ -190,7 +257,7 @@ class Projection:
         shape, fits = self._fits_for(tables.shape[:-2])
         stack = Stack(spread(tables, (*shape, m, width)), 2)
         out = allocate(namespace(array), (math.prod(shape), m, self._columns), dtype)
-        if m * self._p <= (_LONG_TABLE if stack.n_items >= _FEW_ITEMS else _LONG_TABLE // 4):
+        if not self._is_long(stack.n_items, m):
             pieces = [
                 _Piece(
                     ReadPart(stack.n_items, (m, width), stack.__getitem__, stack.is_flat), fits, out
@@ -252,11 +319,9 @@ class Projection:
         return result, [piece(part) for part in tables.row_parts()]
 
 
-def _outruns_floats(rows: Array, mean: Array) -> bool:
-    """Whether rows near `mean` could lose digits in float64."""
-    if rows.dtype.kind == "f" or rows.dtype.itemsize < 8:
-        return bool(rows.dtype.itemsize > 8)
-    return perhaps(abs(mean) > 2.0**52)
+def _plan_few(source: tuple[Projection, Array]) -> _Few | None:
+    projection, rows = source
+    return projection.plan_few(rows)
 
 
 def _in_dtype(mean: Array, dtype: np.dtype[Any]) -> Array:

@@ -17,7 +17,7 @@ from batchpca.batches.one_table import OneTable
 from batchpca.batches.table_list import TableList
 from batchpca.foreign import as_cupy_array, holds_exactly, host_kind_of, is_on_device
 from batchpca.frames import Names, Wanted, places_among, places_of, read_frame
-from batchpca.numerics.model import Fit, model_for, scales
+from batchpca.numerics.model import Fit, scales
 from batchpca.origin import Origin, origin_of, read_array
 from batchpca.projection import Projection
 from batchpca.tidy import PER_COMPONENT, tidy_frame
@@ -60,8 +60,8 @@ class _Result:
 
     _PER_COMPONENT: ClassVar[tuple[str, ...]] = ()
 
-    def __init__(self, origin: Origin, **fields: Any) -> None:
-        self.__setstate__((origin.without_rows(), fields))
+    def __init__(self, origin: Origin, fields: dict[str, Any]) -> None:
+        self.__setstate__((origin.without_rows() if origin.heading else origin, fields))
 
     def __getstate__(self) -> tuple[Origin, dict[str, Any]]:
         return self._origin, self._native
@@ -115,7 +115,7 @@ class _Result:
             # This refuses a key beyond the batch axes, or out of range, where CuPy would wrap.
             on_host = [k.get() if is_on_device(k) else k for k in keys]
             np.broadcast_to(False, self.shape)[tuple(on_host)]
-            fields = dict(self._native)
+            fields = fields_of(self)
             for name, value in fields.items():
                 if name == "index" and value is not None and not is_on_device(value):
                     fields[name] = _selected_labels(value, self.shape, tuple(on_host))
@@ -131,7 +131,7 @@ class _Result:
                         for name in self._PER_COMPONENT
                         if fields[name] is not None
                     }
-            return type(self)(self._origin, **fields)
+            return type(self)(self._origin, fields)
 
     def _describe(self) -> dict[str, str]:
         return {}
@@ -244,6 +244,8 @@ class PCAResult(QualityMetrics):
     _components: Array | None
     """None where `components` is float64."""
     _mean: Array
+    _mean_low: Array | None
+    """What the mean lacks of the digits of 64-bit integers; None for rows that have no more."""
     _deviations: Array
     _standardized: bool
     _is_grouped: bool
@@ -290,29 +292,20 @@ class PCAResult(QualityMetrics):
         return {"n_features": str(self.components.shape[-1])} | super()._describe()
 
     def _apply(self, data: Any, operation: Operation, whiten: bool = False) -> Any:
-        native = self._native
-        if self.feature_names and operation != Operation.ROWS:
-            data = _with_columns(data, self.feature_names)
-        is_labelled = isinstance(data, Groups) and self.shape and native["index"] is not None
-        if is_labelled and (places := places_among(native["index"], data.index())):
-            with self._origin.working():
-                native = self[places]._native
-        fit = Fit(
-            native["components"] if self._components is None else native["_components"],
-            native["_mean"],
-            native["_deviations"],
-            native["explained_variance"],
-            native["noise_variance"],
-            native["n_components"],
-        )
-        make_model = functools.partial(
-            model_for,
-            operation=operation,
-            whiten=whiten,
-            standardized=self._standardized,
-            round_off=self._round_off,
-        )
-        return Projection(fit, operation, make_model).apply(data, self._origin)
+        result = self
+        if type(data) is not np.ndarray:
+            if self.feature_names and operation != Operation.ROWS:
+                data = _with_columns(data, self.feature_names)
+            index = self._native["index"]
+            is_labelled = isinstance(data, Groups) and self.shape and index is not None
+            if is_labelled and (places := places_among(index, data.index())):
+                result = self[places]
+        projections = vars(result).setdefault("_projections", {})
+        if (projection := projections.get((operation, whiten))) is None:
+            fit, round_off = fit_of(result)
+            projection = Projection(fit, operation, whiten, self._standardized, round_off)
+            projections[operation, whiten] = projection
+        return projection.apply(data, self._origin)
 
     def aligned(self, reference: Any = None) -> Self:
         """Return the result with signs that do not flip from item to item.
@@ -322,7 +315,7 @@ class PCAResult(QualityMetrics):
         none points against the reference's.
         """
         with self._origin.working():
-            fields = dict(self._native)
+            fields = fields_of(self)
             components = fields["components"]
             if reference is not None:
                 signs = signs_towards(components, self._checked_reference(reference))
@@ -335,7 +328,7 @@ class PCAResult(QualityMetrics):
                     # Adding zero turns -0.0 into 0.0.
                     fields[name] = fields[name] * signs[..., None].astype(fields[name].dtype)
                     fields[name] += 0
-            return type(self)(self._origin, **fields)
+            return type(self)(self._origin, fields)
 
     def _checked_reference(self, reference: Any) -> Array:
         components = self._native["components"]
@@ -381,6 +374,26 @@ class PCAResult(QualityMetrics):
         variance on the rest. A variance below round-off level counts as that level.
         """
         return self._apply(X, Operation.LIKELIHOODS)
+
+
+def fields_of(result: _Result) -> dict[str, Any]:
+    """Return what makes a result, with NumPy's or CuPy's arrays."""
+    return dict(result._native)
+
+
+def fit_of(result: PCAResult) -> tuple[Fit, float]:
+    """Return the arrays that the methods use, and the relative round-off of the covariances."""
+    native, mean, low = result._native, result._mean, result._mean_low
+    fit = Fit(
+        native["components"] if result._components is None else result._components,
+        mean,
+        result._deviations,
+        native["explained_variance"],
+        native["noise_variance"],
+        native["n_components"],
+        mean[..., :0] if low is None else low,
+    )
+    return fit, result._round_off
 
 
 def _with_columns(data: Any, names: Names) -> Any:

@@ -5,7 +5,7 @@ from typing import Any
 import numpy as np
 
 from batchpca.arguments import check_counts, is_integer
-from batchpca.arrays import Array
+from batchpca.arrays import Array, one_for_all
 from batchpca.numerics.rules import RULES
 from batchpca_kernels.limits import EPSILON
 
@@ -40,7 +40,7 @@ def select(
     if is_integer(n_components):
         if not 0 < n_components < 2**63:
             raise ValueError(f"{_ALLOWED}, not {n_components}.")
-        return Selection(np.array([n_components], np.int64), is_fixed=True)
+        return Selection(one_for_all(int(n_components)), is_fixed=True)
     if isinstance(n_components, float | np.floating):
         if n_components == 1:
             raise ValueError(

@@ -4,6 +4,7 @@ import contextlib
 import contextvars
 import functools
 import importlib.util
+import operator
 import os
 import threading
 from collections.abc import Callable, Iterable, Iterator, Sequence
@@ -156,7 +157,12 @@ def _call_helpers(drain: Callable[[int], None], workers: int) -> None:
 
 
 # Bad items overflow and divide by zero on the way to their status.
-@np.errstate(all="ignore")
+_ignoring_errors = np.errstate(all="ignore")
+quietly = _ignoring_errors(operator.call)
+"""Calls a step that needs neither a thread nor BLAS, with the arguments that follow."""
+
+
+@_ignoring_errors
 def _drain(
     work: Callable[[slice], None],
     starts: Iterable[int],

@@ -18,6 +18,7 @@ from batchpca_kernels.cpu.vector import FEATURES
 Array: TypeAlias = NDArray[Any]
 Input: TypeAlias = Annotated[Array, "read"]
 Output: TypeAlias = Annotated[Array, "written"]
+Call: TypeAlias = Callable[..., None]
 
 _OPTIONS = {"error_model": "numpy", "no_cfunc_wrapper": True, "_nrt": False}
 _CACHE_LINE = 64
@@ -57,32 +58,53 @@ def _argument_type(annotation: Any, value: Any) -> Any:
     return numba.typeof(value)
 
 
-def kernel(function: Callable[..., None]) -> Callable[..., None]:
-    """Compile `function` at its first call, release the GIL in it and cache it on disk.
+class Kernel:
+    """A function that is compiled at its first call, releases the GIL and is cached on disk.
 
     Arguments annotated `Input` or `Output` may have any layout: only a new dtype costs
     another compilation.
     """
-    annotations = list(function.__annotations__.values())[:-1]
-    arrays = [i for i, kind in enumerate(annotations) if kind in (Input, Output, Array)]
-    dispatchers: dict[tuple[Any, ...], Any] = {}
-    entry_points: dict[tuple[Any, ...], Callable[..., None]] = {}
 
-    def compile_for(dtypes: tuple[Any, ...], signature: tuple[Any, ...]) -> None:
+    def __init__(self, function: Callable[..., None]) -> None:
+        self._function = function
+        self._annotations = list(function.__annotations__.values())[:-1]
+        self._arrays = [
+            i for i, kind in enumerate(self._annotations) if kind in (Input, Output, Array)
+        ]
+        self._dispatchers: dict[tuple[Any, ...], Any] = {}
+        self._entry_points: dict[tuple[Any, ...], Call] = {}
+
+    def _compile(self, dtypes: tuple[Any, ...], signature: tuple[Any, ...]) -> None:
         # Threads that come here together share one dispatcher, which compiles once.
-        fresh = _cached_dispatcher(renamed(function, dtypes, FEATURES))
-        entry_points[dtypes] = dispatchers.setdefault(dtypes, fresh).compile(signature)
+        fresh = _cached_dispatcher(renamed(self._function, dtypes, FEATURES))
+        self._entry_points[dtypes] = self._dispatchers.setdefault(dtypes, fresh).compile(signature)
 
-    @functools.wraps(function)
-    def call(*args: Any) -> None:
-        dtypes = tuple([args[i].dtype for i in arrays])
-        if (entry := entry_points.get(dtypes)) is None:
-            signature = tuple(map(_argument_type, annotations, args))
-            run_compiler(functools.partial(compile_for, dtypes, signature))
-            entry = entry_points[dtypes]
-        entry(*args)
+    def _entry_point(self, args: tuple[Any, ...]) -> Call:
+        dtypes = tuple([args[i].dtype for i in self._arrays])
+        if dtypes not in self._entry_points:
+            signature = tuple(map(_argument_type, self._annotations, args))
+            run_compiler(functools.partial(self._compile, dtypes, signature))
+        return self._entry_points[dtypes]
 
-    return call
+    def __call__(self, *args: Any) -> None:
+        self._entry_point(args)(*args)
+
+    def bind(self, *first: Any) -> Call:
+        """Fix the first arguments. Of the others, only the first array may change its dtype."""
+        bound: Any = None
+        dtype = None
+
+        def call(*rest: Any) -> None:
+            nonlocal bound, dtype
+            if rest[0].dtype is not dtype:
+                bound = functools.partial(self._entry_point(first + rest), *first)
+                dtype = rest[0].dtype
+            bound(*rest)
+
+        return call
+
+
+kernel = Kernel
 
 
 class Scratch:
@@ -96,15 +118,15 @@ class Scratch:
         """Return aligned float64 arrays of these sizes times `lanes`, in `owner`'s memory."""
         if owner not in self._buffers or self._buffers[owner][0] != sizes:
             line = _CACHE_LINE // 8
-            needed = lanes * sum(sizes) + line * (len(sizes) + 1)
-            if len(self._memory.get(owner, ())) < needed:
-                self._memory[owner] = np.empty(needed)
-            memory = self._memory[owner]
-            start = -memory.ctypes.data % _CACHE_LINE // 8
-            buffers = []
-            for size in (lanes * size for size in sizes):
-                buffers.append(memory[start : start + size])
-                start += size + -size % line
+            needed = lanes * sum(sizes) + line * len(sizes)
+            if (held := len(self._memory.get(owner, ()))) < needed:
+                # Bound kernels keep what is outgrown, and doubling limits its sum.
+                fresh = np.empty(max(needed, 2 * held) + line)
+                self._memory[owner] = fresh[-fresh.ctypes.data % _CACHE_LINE // 8 :]
+            memory, start, buffers = self._memory[owner], 0, []
+            for size in sizes:
+                buffers.append(memory[start : start + lanes * size])
+                start += lanes * size + -lanes * size % line
             self._buffers[owner] = (sizes, tuple(buffers))
         return self._buffers[owner][1]
 

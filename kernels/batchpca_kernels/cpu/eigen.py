@@ -15,7 +15,7 @@ from batchpca_kernels.common.resolution import resolved_share
 from batchpca_kernels.common.signs import fix_sign
 from batchpca_kernels.common.sorting import sort_ascending
 from batchpca_kernels.cpu.buffer import narrow, part, wide
-from batchpca_kernels.cpu.compiler import Array, Input, Output, Scratch, helper, kernel
+from batchpca_kernels.cpu.compiler import Array, Call, Input, Output, Scratch, helper, kernel
 from batchpca_kernels.cpu.transfer import flag_unless, group_at, per_item, write_run
 from batchpca_kernels.cpu.vector import NARROW, PARTS, WIDE, repeated
 from batchpca_kernels.records import Bounds
@@ -60,17 +60,17 @@ def _write_components(
 def _solve(
     packed: Array,
     p: int,
-    divisors: Input,
-    ranks: Input,
     reported: int,
     standardize: bool,
     bounds: tuple[float, float, float],
     tie: float,
+    buffers: tuple[Array, ...],
+    divisors: Input,
+    ranks: Input,
     values_out: Output,
     components_out: Output,
     deviations_out: Output,
     suspect: Output,
-    buffers: tuple[Array, ...],
 ) -> None:
     diagonal, off, places = wide(buffers[0]), wide(buffers[1]), wide(buffers[2])
     log, vectors = wide(buffers[3]), wide(buffers[4])
@@ -157,43 +157,26 @@ def packed_buffer(count: int, p: int, scratch: Scratch) -> Array:
     return scratch.take("packed", (NARROW * math.ceil(count / NARROW) * row_start(p),))[0]
 
 
-def solve(
+def solver(
     packed: Array,
     p: int,
-    divisors: Array,
-    ranks: Array,
+    k: int,
     reported: int,
     standardize: bool,
     bounds: Bounds,
     tie: float,
-    values: Array,
-    components: Array,
-    deviations: Array,
-    suspect: Array,
     scratch: Scratch,
-) -> None:
-    """Solve `packed / divisors`, destroying it.
+) -> Call:
+    """Return `solve(divisors, ranks, values, components, deviations, suspect)`.
 
-    Fills the first p columns of `values`, descending and zero from `ranks` on, all rows of
-    `components`, and `deviations` if it has columns. Of the values after the first `reported`,
-    only the mean is sure to be accurate for its own size.
+    It solves `packed / divisors`, destroying it. It fills the first p columns of `values`,
+    descending and zero from `ranks` on, the k rows of `components`, and `deviations` if that has
+    columns. Of the values after the first `reported`, only the mean is sure to be accurate for its
+    own size.
     """
     # Room for four sweeps an eigenvalue, where two are usual, and more for tiny matrices.
-    log = 4 * p * (p + 8) if components.shape[1] else 0
+    log = 4 * p * (p + 8) if k else 0
     wide_sizes = (PARTS * p, PARTS * p, PARTS * p, PARTS * log, PARTS * _VECTORS_PER_REPLAY * p)
     narrow_sizes = (PARTS * p, PARTS, PARTS, (_VECTORS_PER_REPLAY + 3) * p, PARTS * row_start(p), p)
-    _solve(
-        packed,
-        p,
-        divisors,
-        ranks,
-        reported,
-        standardize,
-        tuple(bounds),
-        tie,
-        values,
-        components,
-        deviations,
-        suspect,
-        scratch.take("solve", wide_sizes + narrow_sizes, NARROW),
-    )
+    buffers = scratch.take("solve", wide_sizes + narrow_sizes, NARROW)
+    return _solve.bind(packed, p, reported, standardize, tuple(bounds), tie, buffers)

@@ -5,7 +5,7 @@ import math
 from batchpca_kernels.common.metrics import is_ordinary
 from batchpca_kernels.common.ops import Value, positive, power_of_two_below
 from batchpca_kernels.cpu.buffer import narrow
-from batchpca_kernels.cpu.compiler import Array, Input, Output, Scratch, inlined, kernel
+from batchpca_kernels.cpu.compiler import Array, Call, Input, Output, Scratch, inlined, kernel
 from batchpca_kernels.cpu.transfer import flag_unless, group_at, lead, read_run, write_one
 from batchpca_kernels.cpu.vector import NARROW, exponent, repeated
 from batchpca_kernels.records import Bounds
@@ -27,12 +27,12 @@ def _log(x: Value) -> Value:
 
 @kernel
 def _sum(
-    spectra: Input,
     takes_logs: bool,
     bounds: tuple[float, float, float],
+    buffer: Array,
+    spectra: Input,
     out: Output,
     suspect: Output,
-    buffer: Array,
 ) -> None:
     values, (count, length), (item_step, step) = narrow(buffer), spectra.shape, spectra.strides
     for first in range(0, count, NARROW):
@@ -50,9 +50,6 @@ def _sum(
         write_one(terms, group_at(out, first), 0)
 
 
-def sum_terms(
-    spectra: Array, takes_logs: bool, bounds: Bounds, out: Array, suspect: Array, scratch: Scratch
-) -> None:
-    """Fill `out` with the sum of r ln r, or else of r^2, over each spectrum's ratios r."""
-    (buffer,) = scratch.take("measure", (NARROW * spectra.shape[1],))
-    _sum(spectra, takes_logs, tuple(bounds), out, suspect, buffer)
+def summer(length: int, takes_logs: bool, bounds: Bounds, scratch: Scratch) -> Call:
+    """Return `add(spectra, out, suspect)`, which sums r ln r, or else r^2, over the ratios r."""
+    return _sum.bind(takes_logs, tuple(bounds), *scratch.take("measure", (length,), NARROW))

@@ -6,7 +6,16 @@ from batchpca_kernels.common import metrics
 from batchpca_kernels.common.ops import Value, Values, any_item, select
 from batchpca_kernels.common.sorting import any_rises, make_descending, reverse
 from batchpca_kernels.cpu.buffer import narrow
-from batchpca_kernels.cpu.compiler import Array, Input, Output, Scratch, helper, inlined, kernel
+from batchpca_kernels.cpu.compiler import (
+    Array,
+    Call,
+    Input,
+    Output,
+    Scratch,
+    helper,
+    inlined,
+    kernel,
+)
 from batchpca_kernels.cpu.transfer import (
     LEAD_BYTES,
     flag_unless,
@@ -21,7 +30,7 @@ from batchpca_kernels.cpu.transfer import (
     write_run,
 )
 from batchpca_kernels.cpu.vector import NARROW, lane_sum, repeated
-from batchpca_kernels.records import Bounds, Cut, Metrics
+from batchpca_kernels.records import Bounds
 
 
 @helper
@@ -76,13 +85,14 @@ def _write_column(value: Value, target: Array, first: int) -> None:
 
 @kernel
 def _reduce(
+    bounds: tuple[float, float, float],
+    buffers: tuple[Array, ...],
     spectra: Input,
     kept_in: Input,
     n_features_in: Input,
     unlisted_in: Input,
     width: int,
     fraction: float,
-    bounds: tuple[float, float, float],
     explained_out: Output,
     ratios_out: Output,
     cumulative_out: Output,
@@ -91,7 +101,6 @@ def _reduce(
     total_out: Output,
     found_out: Output,
     suspect: Output,
-    buffers: tuple[Array, ...],
 ) -> None:
     values, ratios, cumulative = narrow(buffers[0]), narrow(buffers[1]), narrow(buffers[2])
     count, length = spectra.shape
@@ -127,11 +136,6 @@ def _reduce(
         write_run(cumulative, cumulative_out.shape[1], group_at(cumulative_out, first), 0)
 
 
-def reduce(
-    spectra: Array, cut: Cut, bounds: Bounds, out: Metrics, suspect: Array, scratch: Scratch
-) -> None:
-    """Fill `out` from a `(b, length)` array of spectra."""
-    sizes = (NARROW * spectra.shape[1], NARROW * cut.width, NARROW * cut.width, NARROW)
-    if spectra.strides[1] < 0:
-        spectra = spectra[:, ::-1]
-    _reduce(spectra, *cut, tuple(bounds), *out, suspect, scratch.take("reduce", sizes))
+def reducer(length: int, width: int, bounds: Bounds, scratch: Scratch) -> Call:
+    """Return `reduce(spectra, *cut, *metrics, suspect)`, for `(b, length)` spectra."""
+    return _reduce.bind(tuple(bounds), scratch.take("reduce", (length, width, width, 1), NARROW))

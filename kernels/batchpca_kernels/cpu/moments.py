@@ -1,7 +1,6 @@
 """Packed scatter matrices, laid out `[group][element][lane]`, from tables or from matrices."""
 
 import math
-from typing import NamedTuple
 
 import numpy as np
 
@@ -10,7 +9,7 @@ from batchpca_kernels.common.householder import row_start
 from batchpca_kernels.common.ops import sqrt
 from batchpca_kernels.common.products import padded
 from batchpca_kernels.cpu.buffer import narrow
-from batchpca_kernels.cpu.compiler import Array, Input, Output, Scratch, helper, kernel
+from batchpca_kernels.cpu.compiler import Array, Call, Input, Output, Scratch, helper, kernel
 from batchpca_kernels.cpu.gather import locate, read_located
 from batchpca_kernels.cpu.products import add_products
 from batchpca_kernels.cpu.transfer import (
@@ -23,19 +22,8 @@ from batchpca_kernels.cpu.transfer import (
 )
 from batchpca_kernels.cpu.vector import NARROW, repeated
 
-
-class Picks(NamedTuple):
-    """The rows of one table that make up each item."""
-
-    length: int
-    """That of the longest item."""
-    numbers: Array
-    starts: Array
-    """int64: where each item's row numbers start."""
-
-
-_NO_WEIGHTS = np.empty((0, 0))
-_NO_PICKS = np.empty(0, np.int64), np.empty(0, np.int64)
+NO_PICKS = np.empty(0, np.int64), np.empty(0, np.int64)
+NO_WEIGHTS = np.empty((0, 0))
 
 
 @helper
@@ -56,20 +44,20 @@ def _read_heaviest(
 
 @kernel
 def _scatter(
-    tables: Input,
     n: int,
-    numbers: Input,
-    starts: Input,
     offsets: Array,
-    counts: Input,
-    weights_in: Input,
     center: bool,
     is_relative: bool,
     block_rows: int,
     packed: Array,
+    buffers: tuple[Array, ...],
+    tables: Input,
+    numbers: Input,
+    starts: Input,
+    counts: Input,
+    weights_in: Input,
     mean_out: Output,
     suspect: Output,
-    buffers: tuple[Array, ...],
 ) -> None:
     raw, columns = narrow(buffers[0]), narrow(buffers[1])
     reference, mean, peaks = narrow(buffers[2]), narrow(buffers[3]), narrow(buffers[4])
@@ -133,12 +121,12 @@ def _scatter(
 
 @kernel
 def _pack(
-    matrices: Input,
     tolerance: float,
     block_rows: int,
     packed: Array,
-    suspect: Output,
     buffers: tuple[Array, ...],
+    matrices: Input,
+    suspect: Output,
 ) -> None:
     raw, slack = narrow(buffers[0]), narrow(buffers[1])
     count, _, p = matrices.shape
@@ -165,58 +153,25 @@ def _even_blocks(n: int, most: int) -> int:
     return math.ceil(n / math.ceil(n / most))
 
 
-def scatter(
-    tables: Array,
-    picks: Picks | None,
-    counts: Array,
-    weights: Array | None,
-    center: bool,
-    packed: Array,
-    mean: Array,
-    suspect: Array,
-    scratch: Scratch,
-    is_relative: bool = False,
-) -> None:
-    """Fill `packed` with the scatter of the first `counts` rows, and `mean` if it has columns.
+def scatterer(
+    n: int, p: int, center: bool, packed: Array, scratch: Scratch, is_relative: bool = False
+) -> Call:
+    """Return `scatter(tables, numbers, starts, counts, weights, mean, suspect)`.
 
-    The rows after those repeat the first row, and have no weight. With `picks`, there is one table.
-    A mean that `is_relative` counts from the first row.
+    It fills `packed` with the scatter of the first `counts` of n rows, and `mean` if that has
+    columns. The later rows repeat the first, and have no weight. Unless they are NO_PICKS, there is
+    one table, and an item's row `numbers` begin at its int64 entry of `starts`. A mean that
+    `is_relative` counts from the first row.
     """
-    n, p = picks.length if picks else tables.shape[1], tables.shape[2]
     rows = _even_blocks(n, max(32, 256 // p))
-    sizes = rows * p, (rows + 2) * padded(p), p, p, p, rows, rows
-    weights = _NO_WEIGHTS if weights is None else weights
-    listed = picks[1:] if picks else _NO_PICKS
-    offsets = np.empty(NARROW * rows if picks else 0, np.int64)
-    buffers = scratch.take("scatter", sizes, NARROW)
-    _scatter(
-        tables,
-        n,
-        *listed,
-        offsets,
-        counts,
-        weights,
-        center,
-        is_relative,
-        rows,
-        packed,
-        mean,
-        suspect,
-        buffers,
+    sizes = rows * p, (rows + 2) * padded(p), p, p, p, rows, rows, rows
+    *buffers, offsets = scratch.take("scatter", sizes, NARROW)
+    return _scatter.bind(
+        n, offsets.view(np.int64), center, is_relative, rows, packed, tuple(buffers)
     )
 
 
-def pack(
-    matrices: Array, tolerance: float, packed: Array, suspect: Array, scratch: Scratch
-) -> None:
-    """Fill `packed` with the symmetric part of each matrix, and flag those that differ from it."""
-    p = matrices.shape[-1]
+def packer(p: int, tolerance: float, packed: Array, scratch: Scratch) -> Call:
+    """Return `pack(matrices, suspect)`, which fills `packed` and flags the asymmetric ones."""
     rows = _even_blocks(p, max(1, 256 // p))
-    _pack(
-        matrices,
-        tolerance,
-        rows,
-        packed,
-        suspect,
-        scratch.take("pack", (NARROW * rows * p, NARROW * p)),
-    )
+    return _pack.bind(tolerance, rows, packed, scratch.take("pack", (rows * p, p), NARROW))

@@ -3,10 +3,10 @@
 from batchpca_kernels.common.ops import Value, Values
 from batchpca_kernels.cpu import four_rows
 from batchpca_kernels.cpu.buffer import narrow
-from batchpca_kernels.cpu.compiler import Array, Input, Output, Scratch, inlined, kernel
+from batchpca_kernels.cpu.compiler import Array, Call, Input, Output, Scratch, inlined, kernel
 from batchpca_kernels.cpu.transfer import group_at, per_item, read_rows, read_run, write_run
 from batchpca_kernels.cpu.vector import NARROW, repeated
-from batchpca_kernels.records import Model, Operation
+from batchpca_kernels.records import Operation
 
 _BLOCK_ELEMENTS = 192
 _SCORES, _ROWS, _ERRORS, _LIKELIHOODS = map(int, Operation)
@@ -45,6 +45,9 @@ def _squares(values: Values, factors: Values, length: int) -> Value:
 
 @kernel
 def _project(
+    operation: int,
+    block_rows: int,
+    buffers: tuple[Array, ...],
     rows: Input,
     components_in: Input,
     mean_in: Input,
@@ -52,10 +55,7 @@ def _project(
     weights_in: Input,
     noise_weights: Input,
     constants: Input,
-    operation: int,
-    block_rows: int,
     out: Output,
-    buffers: tuple[Array, ...],
 ) -> None:
     block, results, components = narrow(buffers[0]), narrow(buffers[1]), narrow(buffers[2])
     mean, scale, inverse = narrow(buffers[3]), narrow(buffers[4]), narrow(buffers[5])
@@ -108,11 +108,9 @@ def _project(
             write_run(results, some * columns, group_at(out, first), start * columns)
 
 
-def project(rows: Array, model: Model, operation: Operation, out: Array, scratch: Scratch) -> None:
-    """Fill `out`, whose items are contiguous, from `(b, m, p)` rows or their scores."""
-    _, k, p = model.components.shape
+def projector(k: int, p: int, operation: Operation, scratch: Scratch) -> Call:
+    """Return `project(rows, *model, out)`, for an `out` whose items are contiguous."""
     # Rows are taken four at a time, also past the last.
     block_rows = max(8, _BLOCK_ELEMENTS // p // 8 * 8)
     sizes = (block_rows * p, (block_rows + 3) * p, k * p, p, p, p, k, block_rows * k, p)
-    buffers = scratch.take("project", sizes, NARROW)
-    _project(rows, *model, int(operation), block_rows, out, buffers)
+    return _project.bind(int(operation), block_rows, scratch.take("project", sizes, NARROW))

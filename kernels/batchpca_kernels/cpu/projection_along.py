@@ -4,10 +4,10 @@ import numpy as np
 
 from batchpca_kernels.cpu import four_rows
 from batchpca_kernels.cpu.buffer import narrow
-from batchpca_kernels.cpu.compiler import Array, Input, Output, Scratch, helper, kernel
+from batchpca_kernels.cpu.compiler import Array, Call, Input, Output, Scratch, helper, kernel
 from batchpca_kernels.cpu.transfer import group_at, prefetch, read_along, read_first
 from batchpca_kernels.cpu.vector import NARROW, lane_sum, repeated
-from batchpca_kernels.records import Model, Operation
+from batchpca_kernels.records import Operation
 
 _SCORES, _ROWS, _ERRORS, _ = map(int, Operation)
 _LEAD_BYTES = 4096
@@ -29,6 +29,8 @@ def _copy(array: Array, item: int, offset: int, length: int, target: Array, star
 
 @kernel
 def _project(
+    operation: int,
+    buffers: tuple[Array, ...],
     rows_in: Input,
     components_in: Input,
     mean_in: Input,
@@ -36,9 +38,7 @@ def _project(
     weights_in: Input,
     noise_weights: Input,
     constants: Input,
-    operation: int,
     out: Output,
-    buffers: tuple[Array, ...],
 ) -> None:
     rows, axes, scores = narrow(buffers[0]), narrow(buffers[1]), buffers[5]
     mean, scale, inverse = narrow(buffers[2]), narrow(buffers[3]), narrow(buffers[4])
@@ -104,11 +104,8 @@ def _project(
                     target[0] = distance
 
 
-def project(rows: Array, model: Model, operation: Operation, out: Array, scratch: Scratch) -> None:
-    """Fill `out` from `(b, m, p)` rows or their scores."""
-    _, k, p = model.components.shape
+def projector(k: int, p: int, operation: Operation, scratch: Scratch) -> Call:
+    """Return `project(rows, *model, out)`."""
     pitch = p + -p % NARROW
-    buffers = scratch.take(
-        "project along", (4 * pitch, k * pitch, pitch, pitch, pitch, 4 * k, pitch)
-    )
-    _project(rows, *model, int(operation), out, buffers)
+    sizes = 4 * pitch, k * pitch, pitch, pitch, pitch, 4 * k, pitch
+    return _project.bind(int(operation), scratch.take("project along", sizes))

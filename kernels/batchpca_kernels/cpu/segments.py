@@ -18,7 +18,8 @@ def _packed(tables: Array, center: bool, means: Array) -> Array:
     groups = -(-count // NARROW)
     (packed,) = scratch.take("segments", (groups * NARROW * row_start(p),))
     counts, flags = np.array([float(n)]), np.zeros(count, np.int8)
-    moments.scatter(tables, None, counts, None, center, packed, means, flags, scratch, True)
+    scatter = moments.scatterer(n, p, center, packed, scratch, is_relative=True)
+    scatter(tables, *moments.NO_PICKS, counts, moments.NO_WEIGHTS, means, flags)
     return packed.reshape(groups, -1, NARROW)
 
 

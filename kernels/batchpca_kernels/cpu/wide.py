@@ -9,7 +9,7 @@ from batchpca_kernels.common.products import padded
 from batchpca_kernels.common.scaling import deviation, standardizer
 from batchpca_kernels.common.signs import fix_sign
 from batchpca_kernels.cpu.buffer import narrow
-from batchpca_kernels.cpu.compiler import Array, Input, Output, Scratch, helper, kernel
+from batchpca_kernels.cpu.compiler import Array, Call, Input, Output, Scratch, helper, kernel
 from batchpca_kernels.cpu.products import add_products
 from batchpca_kernels.cpu.transfer import (
     flag_unless,
@@ -73,16 +73,16 @@ def _load_columns(
 
 @kernel
 def _gram(
-    tables: Input,
-    counts: Input,
-    divisors: Input,
     center: bool,
     standardize: bool,
     packed: Array,
+    buffers: tuple[Array, ...],
+    tables: Input,
+    counts: Input,
+    divisors: Input,
     mean_out: Output,
     deviations_out: Output,
     suspect: Output,
-    buffers: tuple[Array, ...],
 ) -> None:
     block, mean, deviations = narrow(buffers[0]), narrow(buffers[1]), narrow(buffers[2])
     count, n, p = tables.shape
@@ -123,16 +123,16 @@ def write_orthonormal(
 
 @kernel
 def _lift(
-    tables: Input,
-    counts: Input,
-    divisors: Input,
     center: bool,
     standardize: bool,
     tie: float,
+    buffers: tuple[Array, ...],
+    tables: Input,
+    counts: Input,
+    divisors: Input,
     largest: Input,
     row_weights: Input,
     components_out: Output,
-    buffers: tuple[Array, ...],
 ) -> None:
     block, mean, deviations = narrow(buffers[0]), narrow(buffers[1]), narrow(buffers[2])
     weights, vectors, taus, axis = (
@@ -178,50 +178,20 @@ def _buffers(n: int, k: int, p: int, scratch: Scratch) -> tuple[Array, ...]:
     return scratch.take("lift" if k else "gram", sizes, NARROW)
 
 
-def gram(
-    tables: Array,
-    counts: Array,
-    divisors: Array,
-    center: bool,
-    standardize: bool,
-    packed: Array,
-    mean: Array,
-    deviations: Array,
-    suspect: Array,
-    scratch: Scratch,
-) -> None:
-    """Fill `packed` with the Gram matrices, `deviations`, and `mean` if it has columns.
+def multiplier(n: int, center: bool, standardize: bool, packed: Array, scratch: Scratch) -> Call:
+    """Return `multiply(tables, counts, divisors, mean, deviations, suspect)`.
 
-    Tables are padded as for `moments.scatter`.
+    It fills `packed` with the Gram matrices, `deviations`, and `mean` if that has columns. Tables
+    are padded as for `moments.scatterer`.
     """
-    buffers = _buffers(tables.shape[1], 0, 0, scratch)
-    _gram(tables, counts, divisors, center, standardize, packed, mean, deviations, suspect, buffers)
+    return _gram.bind(center, standardize, packed, _buffers(n, 0, 0, scratch))
 
 
-def lift(
-    tables: Array,
-    counts: Array,
-    divisors: Array,
-    center: bool,
-    standardize: bool,
-    tie: float,
-    largest: Array,
-    row_weights: Array,
-    components: Array,
-    scratch: Scratch,
-) -> None:
-    """Fill `components` from the Gram matrices' eigenvectors and `largest` eigenvalues."""
-    _, k, p = components.shape
-    buffers = _buffers(tables.shape[1], k, p, scratch)
-    _lift(
-        tables,
-        counts,
-        divisors,
-        center,
-        standardize,
-        tie,
-        largest,
-        row_weights,
-        components,
-        buffers,
-    )
+def lifter(
+    n: int, k: int, p: int, center: bool, standardize: bool, tie: float, scratch: Scratch
+) -> Call:
+    """Return `lift(tables, counts, divisors, largest, row_weights, components)`.
+
+    It fills `components` from the Gram matrices' `largest` eigenvalues and their eigenvectors.
+    """
+    return _lift.bind(center, standardize, tie, _buffers(n, k, p, scratch))

@@ -73,7 +73,7 @@ def solve(
     suspect: Array,
     scratch: Scratch,
 ) -> None:
-    """Fill n `values` and all `components` of each table, padded as for `moments.scatter`."""
+    """Fill n `values` and all `components` of each table, padded as for `moments.scatterer`."""
     _, n, p = tables.shape
     sizes = (n * p, components.shape[1] * p, p, n, n, n) if len(tables) else (0,) * 6
     buffers = scratch.take("wide graded", sizes, NARROW)

@@ -1,7 +1,8 @@
 """The CPU back end: the choice between NumPy and the lane kernels."""
 
-from collections.abc import Callable, Hashable, Sequence
-from typing import cast
+import functools
+from collections.abc import Callable, Hashable, Iterator, Sequence
+from typing import Any, cast
 
 import numpy as np
 
@@ -16,6 +17,7 @@ from batchpca.precision import FLOAT64, kernels_read
 
 _SECONDS_WORTH_THREADS = 5e-4
 _MOST_LANES = 32
+_MOST_KEPT_BYTES = 2**23
 
 
 def _lane_kernels(job: Job) -> frozenset[Hashable]:
@@ -62,31 +64,58 @@ def _tile_copy_bytes(job: Job) -> int:
     return entries and 3 * 8 * min(_MOST_LANES, job.part.n_items) * entries + 2**23
 
 
+class _Candidate:
+    """An engine for a job, if the process may use these `kernels`."""
+
+    def __init__(
+        self, kernels: frozenset[Hashable], make: Callable[[], Engine], is_light: bool = True
+    ) -> None:
+        self.kernels, self._make, self._is_light = kernels, make, is_light
+        self.kept: Engine | None = None
+
+    def make(self) -> Engine:
+        engine = self._make()
+        # One with large buffers of its own lasts for one call.
+        self.kept = engine if self._is_light else None
+        return engine
+
+
+def _lane_engine(*arguments: Any) -> Engine:
+    return cast(Engine, loading.load("batchpca.backends.lanes").LaneEngine(*arguments))
+
+
+def _candidates(job: Job, policy: str, cores: int) -> Iterator[_Candidate]:
+    """Yield the engines for a job, best first; the last needs no kernels."""
+    if policy != "never" and job.order and job.part.n_items and not job.part.is_sparse:
+        scratch = _lane_scratch_bytes(job)
+        workers = min(cores, threads.SCRATCH_BYTES // (scratch + _tile_copy_bytes(job)))
+        if workers > 1:
+            workers = lane_workers(job, workers)
+        if workers and (policy == "always" or lanes_win(job, workers, cores)):
+            kernels, is_light = _lane_kernels(job), scratch <= _MOST_KEPT_BYTES
+            make = functools.partial(_lane_engine, job, workers, kernels, is_light)
+            yield _Candidate(kernels, make, is_light)
+    for helpers in dict.fromkeys([helping_kernels(job), frozenset()]):
+        yield _Candidate(helpers, functools.partial(NumpyEngine, job, cores, helpers))
+
+
 class CpuBackend:
     name = "cpu"
 
-    def __init__(self, jobs: Sequence[Job], sample: Array) -> None:
+    def __init__(self, jobs: Sequence[Job]) -> None:
         self._seconds = sum([job.seconds for job in jobs])
-        self._sample, self._policy = sample, loading.kernel_policy()
-        many = self._seconds > _SECONDS_WORTH_THREADS and namespace(sample) is np
-        self._cores = threads.get_num_threads() if many else 1
+        self._candidates: dict[Hashable, list[_Candidate]] = {}
 
-    def engine(self, job: Job) -> Engine:
-        if self._policy != "never" and job.order and job.part.n_items and not job.part.is_sparse:
-            scratch = _lane_scratch_bytes(job)
-            workers = min(self._cores, threads.SCRATCH_BYTES // (scratch + _tile_copy_bytes(job)))
-            if workers > 1:
-                workers = lane_workers(job, workers)
-            wins = workers and (self._policy == "always" or lanes_win(job, workers, self._cores))
-            if wins and self._may_use(kernels := _lane_kernels(job)):
-                lanes = loading.load("batchpca.backends.lanes")
-                return cast(Engine, lanes.LaneEngine(job, workers, kernels, scratch))
-        helpers = helping_kernels(job)
-        is_helped = helpers and self._may_use(helpers)
-        return NumpyEngine(job, self._cores, helpers if is_helped else frozenset())
+    def engine(self, job: Job, sample: Array) -> Engine:
+        policy, seconds = loading.kernel_policy(), self._seconds
+        many = seconds > _SECONDS_WORTH_THREADS and namespace(sample) is np
+        key = job, policy, threads.get_num_threads() if many else 1
+        if (candidates := self._candidates.get(key)) is None:
+            candidates = self._candidates[key] = list(_candidates(*key))
+        for candidate in candidates:
+            if not candidate.kernels or loading.may_use(candidate.kernels, seconds, sample, policy):
+                break
+        return candidate.kept or candidate.make()
 
-    def carried(self, work: Callable[[], None]) -> Callable[[], None]:
-        return work if namespace(self._sample) is np else on_current_stream(work)
-
-    def _may_use(self, kernels: frozenset[Hashable]) -> bool:
-        return loading.may_use(kernels, self._seconds, self._sample, self._policy)
+    def carried(self, work: Callable[[], None], sample: Array) -> Callable[[], None]:
+        return work if namespace(sample) is np else on_current_stream(work)

@@ -1,7 +1,9 @@
 """The engine that drives the CPU's lane kernels. Importing it imports numba."""
 
 import math
+import threading
 from collections.abc import Callable, Hashable, Set
+from typing import Any
 
 import numpy as np
 
@@ -9,26 +11,16 @@ from batchpca import loading, threads
 from batchpca.arrays import Array
 from batchpca.backends.cpu_costs import projects_along_rows
 from batchpca.backends.host_linalg import Lapack
+from batchpca.backends.lane_solvers import solver_for
 from batchpca.backends.lapack import HostEngine
 from batchpca.backends.protocol import Job
 from batchpca.numerics import reduction
-from batchpca.numerics.eigen import unresolved
-from batchpca.numerics.moments import centred_block, without_hidden_digits
-from batchpca.numerics.solving import Eigenpairs
+from batchpca.numerics.moments import without_hidden_digits
+from batchpca.numerics.solving import Eigenpairs, store_mean
 from batchpca.numerics.tile import Options, Selected, Tile
 from batchpca.precision import kernels_read
-from batchpca_kernels.cpu import (
-    eigen,
-    measures,
-    metrics,
-    moments,
-    projection,
-    projection_along,
-    running,
-    wide,
-    wide_graded,
-)
-from batchpca_kernels.cpu.compiler import KEPT, ThreadScratch
+from batchpca_kernels.cpu import measures, metrics, projection, projection_along, running
+from batchpca_kernels.cpu.compiler import KEPT, Scratch
 from batchpca_kernels.cpu.vector import NARROW, WIDE
 from batchpca_kernels.records import (
     UNCHECKED,
@@ -44,182 +36,89 @@ from batchpca_kernels.records import (
 
 _TILE_BYTES = 2**19
 _TILE_INPUT_BYTES = 2**22
-_MOST_KEPT_BYTES = 2**23
 
 
-def readable(array: Array) -> Array:
-    """Return `array` in a dtype that the kernels read."""
+def _readable(array: Array) -> Array:
     return array if kernels_read(array.dtype) else array.astype(np.float64)
 
 
-def _picks(data: Selected) -> moments.Picks:
-    count, n, _ = data.shape
-    if data.listed:
-        return moments.Picks(n, *data.listed)
-    return moments.Picks(n, data.rows(slice(0, n)).reshape(-1), np.arange(0, count * n, n))
+def _tile_length(job: Job, workers: int, is_along: bool) -> int:
+    # What the steps hand to each other stays in the cache.
+    handed = 4 * job.order * (job.order + 3) * job.is_decomposition
+    handed += 2 * job.copied_entries
+    step = min(_TILE_BYTES // max(handed, 1), _TILE_INPUT_BYTES // (8 * job.size))
+    fewest, lanes = (1, 1) if is_along else (WIDE, NARROW)
+    share = lanes * math.ceil(job.part.n_items / lanes / workers)
+    return job.part.whole_granules(min(max(fewest, step - step % fewest), share))
+
+
+class _Thread(threading.local):
+    def __init__(self, is_light: bool) -> None:
+        self.scratch = KEPT.scratch if is_light else Scratch()
+        self.bound: dict[Hashable, Any] = {}
+        """The job's kernels, bound to that memory."""
 
 
 class LaneEngine(HostEngine):
-    def __init__(self, job: Job, workers: int, kernels: Set[Hashable], scratch_bytes: int) -> None:
+    def __init__(self, job: Job, workers: int, kernels: Set[Hashable], is_light: bool) -> None:
+        """If it `is_light`, its buffers are small, and last from call to call."""
         self._job, self._kernels = job, kernels
         self._workers, self._is_along = workers, projects_along_rows(job)
-        self._thread = KEPT if scratch_bytes <= _MOST_KEPT_BYTES else ThreadScratch()
+        self._step = _tile_length(job, workers, self._is_along)
+        self._thread, self._reads_input = _Thread(is_light), kernels_read(job.input_dtype)
         if job.part.sums_blocks:
             self.linalg = Lapack(1, kernels)
 
     def for_each_tile(self, work: Callable[[slice], None]) -> None:
-        job, count = self._job, self._job.part.n_items
-        size = job.size
-        # What the steps hand to each other stays in the cache.
-        handed = 4 * job.order * (job.order + 3) * job.is_decomposition
-        handed += 2 * job.copied_entries
-        step = min(_TILE_BYTES // max(handed, 1), _TILE_INPUT_BYTES // (8 * size))
-        fewest, lanes = (1, 1) if self._is_along else (WIDE, NARROW)
-        step = min(
-            max(fewest, step - step % fewest), lanes * math.ceil(count / lanes / self._workers)
-        )
-        threads.for_each_span(work, count, job.part.whole_granules(step), self._workers)
+        part = self._job.part
+        threads.for_each_span(work, part.n_items, self._step, self._workers)
         loading.note_loaded(self._kernels)
+        self.is_one_call = self._step >= part.n_items and not (part.is_weighted or part.merges)
 
     def scan(self, job: Scan, heads: Stretch, tails: Stretch, seeds: Partials) -> Partials:
         return running.scan(job, heads, tails, seeds, self._thread.scratch)
 
     def solve(self, tile: Tile, options: Options, out: Eigenpairs, suspect: Array) -> None:
-        precision, scratch, (count, n, p) = (
-            self._job.precision,
-            self._thread.scratch,
-            tile.data.shape,
-        )
-        picks = origin = None
-        if isinstance(tile.data, Selected) and n >= p and kernels_read(tile.data.dtype):
-            picks, data = _picks(tile.data), tile.data.table[None]
-            weights = tile.row_weights(slice(0, n)) if tile.is_weighted else None
-        else:
+        data, origin, bound = tile.data, None, self._thread.bound
+        is_in_place = type(data) is np.ndarray or (type(data) is Selected and not tile.is_wide)
+        if not (is_in_place and self._reads_input):
             tile = tile.dense()
             data, origin = without_hidden_digits(tile, options)
-            data, weights = readable(data), tile.weights
-            tile = tile._replace(data=data)
-        packed = eigen.packed_buffer(count, min(n, p), scratch)
-        if tile.is_wide:
-            self._solve_wide(tile, options, packed, out, suspect)
-        else:
-            if tile.counts is None:
-                moments.pack(tile.data, precision.bounds.negative, packed, suspect, scratch)
-            else:
-                tables = data, picks, tile.counts, weights, options.center
-                moments.scatter(*tables, packed, out.mean, suspect, scratch)
-            eigen.solve(
-                packed,
-                p,
-                tile.divisors,
-                tile.ranks,
-                self._job.reported or p,
-                options.standardize,
-                precision.bounds,
-                precision.tie,
-                out.values,
-                out.components,
-                out.deviations,
-                suspect,
-                scratch,
-            )
+            tile = tile._replace(data=_readable(data))
+        if (solve := bound.get(data.shape)) is None:
+            solve = bound[data.shape] = solver_for(self._job, tile, options, self._thread.scratch)
+        solve(tile, out, suspect)
         if origin is not None and out.mean.size:
-            out.mean[...] += origin
-
-    def _solve_wide(
-        self, tile: Tile, options: Options, packed: Array, out: Eigenpairs, suspect: Array
-    ) -> None:
-        precision, scratch = self._job.precision, self._thread.scratch
-        count, n, p = tile.data.shape
-        if tile.is_weighted:
-            # With the weights multiplied in, this is a plain table that needs no centring.
-            reference = tile.reference() if options.center else None
-            rows, mean, _ = centred_block(tile, reference, slice(0, n))
-            if reference is not None and out.mean.size:
-                out.mean[...] = reference[:, 0] + mean
-            tile = Tile(rows, np.full(1, float(n)), tile.divisors, tile.ranks)
-            options, out = options._replace(center=False), out._replace(mean=out.mean[:, :0])
-        divisors, ranks = tile.divisors, tile.ranks
-        deviations = out.deviations if out.deviations.size else np.empty((count, p))
-        row_weights = np.empty((count, min(n, out.components.shape[1]), n))
-        tables = (tile.data, tile.counts, divisors, options.center, options.standardize)
-        wide.gram(*tables, packed, out.mean, deviations, suspect, scratch)
-        out.values[:, n:] = 0
-        eigen.solve(
-            packed,
-            n,
-            divisors,
-            ranks,
-            n,
-            False,
-            precision.bounds,
-            precision.tie,
-            out.values,
-            row_weights,
-            deviations[:, :0],
-            suspect,
-            scratch,
-        )
-        if row_weights.size:
-            out.components[:, n:] = 0
-            wide.lift(
-                *tables,
-                precision.tie,
-                out.values[:, 0],
-                row_weights,
-                out.components[:, :n],
-                scratch,
-            )
-
-        graded = np.arange(0)
-        # Standardized columns share one unit.
-        if not options.standardize:
-            graded = unresolved(out.values, lambda: deviations**2, ranks, self._job.reported)
-        # A later small job may need that kernel, and must find it loaded.
-        if len(graded) or not loading.is_loaded(self._kernels):
-            self._solve_graded(tile, options, graded, out, suspect)
-
-    def _solve_graded(
-        self, tile: Tile, options: Options, items: Array, out: Eigenpairs, suspect: Array
-    ) -> None:
-        """Solve some wide tables again."""
-        precision, tile = self._job.precision, tile.take(items)
-        count, n, p = tile.data.shape
-        values, flags = np.empty((count, n)), suspect[items]
-        components = np.empty((count, min(n, out.components.shape[1]), p))
-        wide_graded.solve(
-            tile.data,
-            tile.counts,
-            tile.divisors,
-            tile.ranks,
-            options.center,
-            precision.bounds,
-            precision.tie,
-            values,
-            components,
-            flags,
-            self._thread.scratch,
-        )
-        out.values[items, :n], out.components[items, :n], suspect[items] = values, components, flags
+            store_mean(out, origin, out.mean)
 
     def reduce(
         self, spectra: Array, cut: Cut, bounds: Bounds | None, out: Metrics, suspect: Array
     ) -> None:
-        metrics.reduce(
-            readable(spectra), cut, bounds or UNCHECKED, out, suspect, self._thread.scratch
-        )
+        thread = self._thread
+        if (reduce := thread.bound.get("reduce")) is None:
+            reduce = thread.bound["reduce"] = metrics.reducer(
+                spectra.shape[1], cut.width, bounds or UNCHECKED, thread.scratch
+            )
+        if not self._reads_input:
+            spectra = _readable(spectra)
+        reduce(spectra if spectra.strides[1] >= 0 else spectra[:, ::-1], *cut, *out, suspect)
 
     def sum_terms(self, spectra: Array, takes_logs: bool, bounds: Bounds, suspect: Array) -> Array:
         if self._job.is_second_pass:
             # The inverse of an extreme total is not a normal number.
             values = np.maximum(spectra, 0, dtype=np.float64)
             return reduction.sum_terms(values / values.sum(axis=1, keepdims=True), takes_logs)
-        sums = np.empty(len(spectra))
-        measures.sum_terms(
-            readable(spectra), takes_logs, bounds, sums, suspect, self._thread.scratch
-        )
+        thread, sums = self._thread, np.empty(len(spectra))
+        if (add := thread.bound.get("add")) is None:
+            add = measures.summer(spectra.shape[1], takes_logs, bounds, thread.scratch)
+            thread.bound["add"] = add
+        add(spectra if self._reads_input else _readable(spectra), sums, suspect)
         return sums
 
     def project(self, rows: Array, model: Model, operation: Operation, out: Array) -> None:
-        kernel = projection_along if self._is_along else projection
-        kernel.project(readable(rows), model, operation, out, self._thread.scratch)
+        thread, job = self._thread, self._job
+        if (project := thread.bound.get("project")) is None:
+            kernels = projection_along if self._is_along else projection
+            project = kernels.projector(job.width, job.n_features, operation, thread.scratch)
+            thread.bound["project"] = project
+        project(rows if self._reads_input else _readable(rows), *model, out)

@@ -85,6 +85,7 @@ class HostEngine:
     xp: Namespace = np
     linalg: LinearAlgebra = Lapack()
     redone_entries = 2**18
+    is_one_call = False
 
     def deliver(self, arrays: dict[str, Array], store: Callable[[dict[str, Array]], None]) -> None:
         store(arrays)

@@ -1,5 +1,7 @@
 """What a back end offers. All other code is written once, over these and the array namespace."""
 
+import copy
+import functools
 import math
 from collections.abc import Callable
 from typing import Any, Literal, Protocol
@@ -29,7 +31,8 @@ class Job:
         with_metrics: bool = False,
         reported: int = 0,
     ) -> None:
-        self.kind, self.part, self.input_dtype, self.precision = kind, part, input_dtype, precision
+        self.kind, self.input_dtype, self.precision = kind, input_dtype, precision
+        self.part = outline = part.outline()
         self.n_features, self.with_metrics = n_features, with_metrics
         self.width = width
         """The number of components."""
@@ -44,13 +47,19 @@ class Job:
         """The size of the eigenproblem, or the length of a spectrum."""
         if self.is_decomposition:
             each = (3e-7 + 2.2e-8 * order**2 + 2e-11 * order**3) * (2 if width else 1)
-            read = part.input_entries * 10 if part.is_sparse else size
+            read = outline.input_entries * 10 if part.is_sparse else size
             each += read * (4e-9 + 1.5e-11 * order)
             each += part.merges * (5e-7 + 1e-8 * n_features**2)
         else:
             each = 1e-7 + 4e-9 * size
         self.seconds = part.n_items * each
         """A rough time for the job in NumPy on one core."""
+
+    @functools.cached_property
+    def second_pass(self) -> "Job":
+        job = copy.copy(self)
+        job.is_second_pass = True
+        return job
 
     @property
     def may_truncate(self) -> bool:
@@ -77,6 +86,11 @@ class Engine(Site, Protocol):
 
     redone_entries: int
     """How much of the input a second pass may copy at a time."""
+    is_one_call: bool
+    """Whether the job is one tile on the host, whose steps need no thread and no BLAS.
+
+    They can then be called without `for_each_tile`.
+    """
 
     def for_each_tile(self, work: Callable[[slice], None]) -> None:
         """Call `work` on spans that cover the job's items, perhaps from several threads."""
@@ -117,7 +131,8 @@ def sum_terms_by_reducing(
 class Backend(Protocol):
     name: str
 
-    def engine(self, job: Job) -> Engine: ...
+    def engine(self, job: Job, sample: Array) -> Engine:
+        """Return the engine for a job on the data of which `sample` is an array."""
 
-    def carried(self, work: Callable[[], None]) -> Callable[[], None]:
+    def carried(self, work: Callable[[], None], sample: Array) -> Callable[[], None]:
         """Return `work` in a form that another thread can run in this one's place."""

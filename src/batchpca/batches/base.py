@@ -2,17 +2,20 @@
 
 import copy
 import math
+import operator
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Hashable, Iterable, Sequence
 from typing import Any, NamedTuple, Protocol, Self
 
 import numpy as np
 
 from batchpca.arguments import check_choice
-from batchpca.arrays import Array, Items, Namespace, move
+from batchpca.arrays import Array, Items, Namespace, move, one_for_all
 from batchpca.numerics.linalg import LinearAlgebra
+from batchpca.numerics.moments import is_finer_than_float64
 from batchpca.numerics.tile import Options, Tile, Which
 from batchpca.origin import Origin
+from batchpca.plans import MOST_COMPARED
 from batchpca.status import Status, at_label
 from batchpca.weights import check_not_a_feature
 from batchpca_kernels.records import Partials, Scan, Stretch
@@ -48,6 +51,31 @@ class Findings(NamedTuple):
     """The mean, as the sum of two parts."""
     units: Array = None
     """`(p,)`: by what the columns have been divided."""
+
+
+class Outline(NamedTuple):
+    """What a back end knows of a `Part`, which explains the fields. It holds no data."""
+
+    n_items: int
+    item_shape: tuple[int, ...]
+    input_entries: float
+    is_view: bool
+    is_sparse: bool
+    is_weighted: bool
+    is_padded: bool
+    is_listed: bool
+    is_gathered: bool
+    shared_bytes: int
+    merges: int
+    sums_blocks: bool
+    granule: int
+
+    def whole_granules(self, step: int) -> int:
+        """Return a length for tiles, near `step`, that suits the part."""
+        return self.granule * round(step / self.granule) or step
+
+
+_OUTLINED = operator.attrgetter(*Outline._fields)
 
 
 class Part(ABC):
@@ -89,9 +117,8 @@ class Part(ABC):
     def items(self, which: Which) -> Items:
         return which if self.places is None else self.places[which]
 
-    def whole_granules(self, step: int) -> int:
-        """Return a length for tiles, near `step`, that suits the part."""
-        return self.granule * round(step / self.granule) or step
+    def outline(self) -> Outline:
+        return Outline._make(_OUTLINED(self))
 
     def prepare(self, site: Site) -> None:  # noqa: B027
         """Do what all tiles need, before any is read."""
@@ -148,8 +175,33 @@ class Batch(ABC):
     def has_rows(self) -> bool:
         return self.lengths is not None
 
-    def _set_lengths(self, lengths: Any) -> None:
-        self.lengths = self.n_present = self.n_samples = np.asarray(lengths, np.int64).reshape(-1)
+    @property
+    def has_fine_rows(self) -> bool:
+        """Whether the rows may have more digits than float64, so that their mean needs two."""
+        return self.has_rows and is_finer_than_float64(self.dtype)
+
+    def _set_lengths(self, lengths: int | Array) -> None:
+        own = one_for_all(lengths) if isinstance(lengths, int) else np.asarray(lengths, np.int64)
+        self.lengths = self.n_present = self.n_samples = own
+
+    def signature(self) -> Hashable:
+        """Return all that a plan for the batch depends on, or None if that is too much to keep."""
+        lengths, samples = self.lengths, self.n_samples
+        counts: Hashable
+        if samples is None:
+            counts = None
+        elif len(samples) > MOST_COMPARED:
+            return None
+        elif samples is lengths:
+            counts = lengths.tobytes()
+        else:
+            arrays = lengths, self.n_present, samples
+            counts = tuple([(a.dtype, a.tobytes()) for a in arrays if a is not None])
+        return type(self), self.shape, self.n_features, self.dtype, counts, self._layout()
+
+    def _layout(self) -> Hashable:
+        """Return what else shapes the parts."""
+        return None
 
     def index(self) -> Array:
         """Return the items' labels, or None."""
@@ -167,12 +219,12 @@ class Batch(ABC):
         """Whether the items are matrices that standardizing would only scale."""
         return False
 
-    def parts(self, options: Options) -> Iterator[Part]:
-        """Yield every item once."""
+    def parts(self, options: Options) -> Iterable[Part]:
+        """Return every item once."""
         return self.row_parts()
 
-    def row_parts(self) -> Iterator[ReadPart]:
-        """Yield parts whose `read` gives each item's own rows."""
+    def row_parts(self) -> Iterable[ReadPart]:
+        """Return parts whose `read` gives each item's own rows."""
         raise TypeError(f"X must hold rows, and {self!r} has none.")
 
     def weighted(self, weights: Any, nan_policy: Any) -> Self:

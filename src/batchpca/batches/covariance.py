@@ -1,6 +1,6 @@
 """Covariance matrices that the caller has computed."""
 
-from collections.abc import Iterator
+from collections.abc import Hashable, Iterable
 from typing import Any
 
 import numpy as np
@@ -18,6 +18,8 @@ _EQUAL_VARIANCES = 1.001
 
 
 def _read_matrices(C: Any) -> tuple[Array, Origin]:
+    if type(C) is np.ndarray:
+        return read_array(C, "C")
     if not isinstance(C, list | tuple) or not any(map(may_be_frame, C)):
         array, origin = read_array(C, "C")
         return _in_order(array, origin.heading, origin.names, "C"), origin
@@ -65,10 +67,13 @@ class Covariances(Batch):
             variances = self.sample.diagonal(0, -2, -1).astype(float)
             return not (variances.max(axis=-1) > _EQUAL_VARIANCES * variances.min(axis=-1)).any()
 
-    def parts(self, options: Options) -> Iterator[Part]:
+    def parts(self, options: Options) -> Iterable[Part]:
         part = stack_part(self._stack)
         part.has_rows = False
-        yield part
+        return [part]
+
+    def _layout(self) -> Hashable:
+        return self._stack.is_flat
 
     def _set_weights(self, weights: Any, omit_nan: bool) -> bool:
         name = 'nan_policy="omit"' if weights is None else "weights"

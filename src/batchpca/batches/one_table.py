@@ -3,7 +3,7 @@
 import copy
 import math
 from abc import abstractmethod
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Hashable, Iterable, Iterator
 from typing import Any, Self
 
 import numpy as np
@@ -52,6 +52,9 @@ class OneTable(Batch):
         batch.n_features = len(places)
         return batch
 
+    def _layout(self) -> Hashable:
+        return len(self.table)
+
     def __repr__(self) -> str:
         return f"{type(self).__name__.lower()}(shape={self.shape}, n_features={self.n_features})"
 
@@ -66,7 +69,7 @@ class OneTable(Batch):
         """Return `Selected.listed` for some items."""
         return None
 
-    def row_parts(self) -> Iterator[ReadPart]:
+    def row_parts(self) -> Iterable[ReadPart]:
         return self._selected_parts()
 
     def _selected_parts(self, make: Any = None) -> Iterator["SelectedPart"]:

@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Callable, Iterator
-from typing import Any
+from typing import Any, TypeAlias
 
 import numpy as np
 
@@ -20,6 +20,8 @@ MOST_COPIED_ENTRIES = 2**16
 # A smaller one is copied more quickly with others than by itself.
 _MOST_GATHERED_ROWS = 128
 _FEW_ITEMS, _LONG_ITEM = 4, 2**17
+
+_Read: TypeAlias = Callable[[Which], Array]
 
 
 def similar_lengths(lengths: Array, width: int, longest_shared: int) -> list[Array]:
@@ -81,7 +83,7 @@ def padded_parts(
         length, first = int(own.max()), 0 if places is None else places[0]
         is_view = len(own) == 1 and arrays[first].dtype == dtype
 
-        def reader(source: list[Array], dtype: Any) -> Callable[[Which], Array]:
+        def reader(source: list[Array], dtype: Any) -> _Read:
             def read(which: Which) -> Array:
                 if places is None and isinstance(which, slice):
                     some = source[which]

@@ -55,6 +55,9 @@ class Sparse(Batch):
     def parts(self, options: Options) -> Iterator[Part]:
         yield _SparsePart(self._matrix, self._weights)
 
+    def signature(self) -> None:
+        """How full the matrix is decides its way."""
+
     def _set_weights(self, weights: Any, omit_nan: bool) -> bool:
         xp, matrix = namespace(self.sample), self._matrix
         if weights is not None:

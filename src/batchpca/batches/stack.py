@@ -1,6 +1,6 @@
 """Tables of one size, in an array."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Hashable, Iterable
 from typing import Any
 
 import numpy as np
@@ -17,8 +17,9 @@ from batchpca.weights import check_weights, without_nan
 
 def stack_part(tables: Stack, weights: Array = None) -> ReadPart:
     """Return the one part of a stack, with weights that broadcast to its rows."""
-    rows = (*tables.shape, tables.item_shape[0])
-    weigh = None if weights is None else Stack(spread(weights, rows), 1).__getitem__
+    weigh = None
+    if weights is not None:
+        weigh = Stack(spread(weights, (*tables.shape, tables.item_shape[0])), 1).__getitem__
     return ReadPart(
         tables.n_items, tables.item_shape, tables.__getitem__, tables.is_flat, None, weigh
     )
@@ -38,8 +39,11 @@ class TableStack(Batch):
         self.shape, self.dtype, self.n_features = self._stack.shape, array.dtype, array.shape[-1]
         self._set_lengths(array.shape[-2])
 
-    def row_parts(self) -> Iterator[ReadPart]:
-        yield stack_part(self._stack, self._weights)
+    def row_parts(self) -> Iterable[ReadPart]:
+        return [stack_part(self._stack, self._weights)]
+
+    def _layout(self) -> Hashable:
+        return self._stack.is_flat
 
     def where(self, item: int, status: Status) -> str:
         if status != Status.NOT_FINITE:

@@ -77,6 +77,7 @@ def merged(first: Summary, second: Summary) -> Summary:
 
 class Summarised(Batch):
     shape = ()
+    has_fine_rows = True
 
     def __init__(self, summary: Summary, origin: Origin) -> None:
         self._summary, self.origin, self.sample = summary, origin, summary.units
@@ -110,7 +111,8 @@ class _SummarisedPart(Part):
 
     def tile(self, which: Which, site: Site, sizes: Sizes) -> Tile:
         xp, summary, (center, standardize, _) = site.xp, self._summary, self._options
-        mean, spreads = (summary.partials.high + summary.partials.low)[0], _spreads(summary)
+        high, low = summary.partials.high, summary.partials.low
+        mean, spreads = (high + low)[0], _spreads(summary)
         if not center:
             spreads = namespace(spreads).maximum(spreads, abs(mean))
         units = _units_for(spreads if standardize else spreads * 0)
@@ -124,6 +126,6 @@ class _SummarisedPart(Part):
             (move(namespace(mean).isnan(mean).any(), xp), Status.NOT_FINITE),
             (move(is_lost, xp), Status.OUT_OF_RANGE),
         ]
-        findings = Findings(faults, (move(mean, xp), 0.0), move(units, xp))
+        findings = Findings(faults, (move(high, xp), move(low, xp)), move(units, xp))
         divisors = sizes.divisors / (summary.n_samples or 1)
         return Tile(move(matrix, xp), None, divisors, sizes.ranks, findings=findings)

@@ -3,7 +3,7 @@
 import functools
 import math
 import numbers
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Hashable, Iterable
 from typing import Any
 
 import numpy as np
@@ -55,23 +55,26 @@ class Rolling(OneTable):
     def index(self) -> Array:
         return _last_rows(self, self._window - 1, self._step)
 
+    def _layout(self) -> Hashable:
+        return len(self.table), self._step
+
     def rows_at(self, items: Items, positions: slice, xp: Namespace) -> Array:
         return numbered(items, xp)[:, None] * self._step + xp.arange(
             positions.start, positions.stop
         )
 
-    def parts(self, options: Options) -> Iterator[Part]:
+    def parts(self, options: Options) -> Iterable[Part]:
         # A wide window is cheaper through its Gram matrix, and a few are cheaper by themselves.
         fresh = max(_LONGEST_FRESH * self._step, self.n_features)
         if self._window <= fresh or self.shape[0] <= _LONGEST_FRESH or _is_small(self):
             return self.row_parts()
-        return iter([ScannedPart(self, options, window=self._window, step=self._step)])
+        return [ScannedPart(self, options, window=self._window, step=self._step)]
 
-    def row_parts(self) -> Iterator[ReadPart]:
+    def row_parts(self) -> Iterable[ReadPart]:
         weights = (
             None if self.weights is None else sliding_view(self.weights, self._window, self._step)
         )
-        yield stack_part(Stack(sliding_view(self.table, self._window, self._step), 2), weights)
+        return [stack_part(Stack(sliding_view(self.table, self._window, self._step), 2), weights)]
 
     def _sum_weights(self, term: Callable[[Array], Array]) -> Array:
         window, step, sums = self._window, self._step, np.empty(self.shape)
@@ -91,7 +94,7 @@ class Rolling(OneTable):
 class _DecayedPart(SelectedPart):
     def __init__(self, decay: float, ddof: int, *arguments: Any) -> None:
         super().__init__(*arguments)
-        self._decay, self._ddof = decay, ddof
+        self._decay, self._ddof, self.is_weighted = decay, ddof, True
 
     def tile(self, which: Which, site: Site, sizes: Sizes) -> Tile:
         tile, xp, n = self.selected(which, site.xp, sizes), site.xp, self.item_shape[0]
@@ -120,9 +123,9 @@ class Expanding(OneTable):
         places = xp.arange(positions.start, positions.stop)
         return places * (places <= numbered(items, xp)[:, None] + self._first)
 
-    def parts(self, options: Options) -> Iterator[Part]:
+    def parts(self, options: Options) -> Iterable[Part]:
         if len(self.table) >= self.n_features and not _is_small(self):
-            return iter([ScannedPart(self, options, skipped=self._first, decay=self._decay)])
+            return [ScannedPart(self, options, skipped=self._first, decay=self._decay)]
         # The job is small, or every item is wide and far cheaper through its Gram matrix.
         if self._decay == 1:
             return self.row_parts()
@@ -140,6 +143,11 @@ class Ewm(Expanding):
         if not 0 < float(halflife) < math.inf:
             raise ValueError(f"halflife must be positive and finite, not {halflife}.")
         self._decay = 0.5 ** (1 / float(halflife))
+
+    def signature(self) -> Hashable:
+        # The effective number of rows depends on every weight.
+        own = None if self.weights is not None else super().signature()
+        return own and (own, self._decay)
 
     def effective_samples(self) -> Array:
         """Return the number of equal rows that would give as steady an estimate."""

@@ -97,24 +97,26 @@ def _refuse_codes(dataset: Dataset) -> None:
     with np.errstate(invalid="ignore"):
         is_round = (lowest.astype(float) <= -99) & (lowest % 1 == 0)
     suspects = (_is_code(lowest) | _is_code(highest) | is_round) & (dataset.origin == 0)
-    unlisted = set()
     for j in np.flatnonzero(suspects).tolist():
         column = dataset.values[..., j]
         is_code = _is_code(column)
-        if is_round[j] and not _is_code(lowest[j]):
-            is_lowest = column == lowest[j]
-            if is_lowest.sum() > 2 and not (column[~is_lowest] <= lowest[j] / 2).any():
-                unlisted.add(float(lowest[j]))
         rest = column[~is_code & ~np.isnan(column)]
-        if far := [c for c in np.unique(column[is_code]) if len(rest) and _is_far(float(c), rest)]:
+        far = [c for c in np.unique(column[is_code]) if len(rest) and _is_far(float(c), rest)]
+        if is_round[j] and not _is_code(lowest[j]) and _recurs_alone(lowest[j], rest):
+            far.append(lowest[j])
+        if far:
             row = np.unravel_index((column == far[0]).argmax(), column.shape)
             raise ValueError(
                 f"{dataset.place((*row, j))}: {far[0]:g} is far from the other numbers, and often "
                 f"means missing; pass --na-values {','.join(f'{code:g}' for code in far)}, or "
                 "--allow-codes if it is a measurement."
             )
-    for code in sorted(unlisted):
-        tell(f"{code:g} is used as a number; if it means missing, pass --na-values {code:g}")
+
+
+def _recurs_alone(lowest: Any, numbers: Any) -> bool:
+    """Whether a low number, such as a sensor's -200, stands out as no measurement would."""
+    others = numbers[numbers != lowest]
+    return bool(0 < len(others) < len(numbers) - 2 and others.min() > lowest / 2)
 
 
 def _is_far(code: float, rest: Any) -> bool:

@@ -11,7 +11,7 @@ from batchpca.arrays import Array, namespace, put
 from batchpca.distributed.graphs import axis_names, meta_like, over_blocks, whole
 from batchpca.origin import origin_of
 from batchpca.precision import natural_dtype
-from batchpca.results import PCAResult
+from batchpca.results import PCAResult, fields_of
 from batchpca.threads import as_one_task
 
 _ARRAYS = (
@@ -116,12 +116,12 @@ class DistributedPCA:
         tasks = self._results.to_delayed()
         results = dask.compute(*tasks.ravel(), **options)
         width = max(result.components.shape[-2] for result in results)
-        fields = dict(results[0]._native)
+        fields = fields_of(results[0])
         for name, value in fields.items():
             if hasattr(value, "shape"):
                 grid = np.fromiter((_field(name, width, result) for result in results), object)
                 fields[name] = _joined(grid.reshape(tasks.shape).tolist())
-        return PCAResult(origin_of(None, fields["status"]), **fields)
+        return PCAResult(origin_of(None, fields["status"]), fields)
 
     def _apply(self, method: str, rows: Any, columns: int | None, **options: Any) -> Any:
         rows = da.asarray(rows)

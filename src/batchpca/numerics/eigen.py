@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from batchpca import memory
-from batchpca.arrays import Array, namespace, perhaps, put
+from batchpca.arrays import Array, namespace, perhaps, put, row_sums
 from batchpca.numerics import truncated
 from batchpca.numerics.linalg import LinearAlgebra
 from batchpca.numerics.sparse import tables_of
@@ -27,7 +27,7 @@ _SMALL_SINGULAR_VALUE = 1e-5
 # Within what any dtype allows for a negative eigenvalue.
 _DEFINITE_SLACK = 1e-6
 _REFINING_COPIES = 14
-_NO_ITEMS: Array = np.arange(0)
+NO_ITEMS: Array = np.arange(0)
 _NEEDS_LESS = (
     "ask pca for a small integer n_components, without keep_spectrum, which needs far less"
 )
@@ -39,8 +39,8 @@ class Solution(NamedTuple):
     """`(b, min(n, p))`, descending; round-off can make them negative."""
     components: Array
     """`(b, at most width, p)`, with any signs."""
-    mean: Array
-    """`(b, p)`; None for matrices."""
+    tables: Tables | None
+    """They have the mean; None for matrices."""
     variances: Array
     """`(b, p)`, before any standardizing."""
 
@@ -54,7 +54,7 @@ def is_deep(values: Array, ranks: Array, reported: int = 0) -> Array:
     rank = xp.clip(ranks, 1, order).astype(np.int64)
     smallest = values[xp.arange(len(values)), rank - 1]
     if 0 < reported < order:
-        tail = values[:, reported:] @ xp.ones(order - reported)
+        tail = row_sums(values[:, reported:])
         smallest = xp.where(rank > reported, tail / (rank - reported), smallest)
     return smallest < resolved_share(rank) * values[:, 0]
 
@@ -70,7 +70,7 @@ def unresolved(values: Array, variances: Callable[[], Array], ranks: Array, repo
     last = max(min(int(ranks.max() if len(ranks) > 1 else ranks[0]), order) - 1, 0)
     # Few tiles get past this, which is far quicker.
     if not xp.count_nonzero(values[:, last] < resolved_share(order) * values[:, 0]):
-        return _NO_ITEMS
+        return NO_ITEMS
     return xp.flatnonzero(is_graded(variances()) & is_deep(values, ranks, reported))
 
 
@@ -94,7 +94,7 @@ def solve(
     truncate = truncate and count == 1 and truncated.is_worthwhile(order, width)
     tables = None if tile.counts is None else tables_of(tile, options, linalg)
     if truncate and tables and (found := truncated.from_rows(tables, width, is_graded)):
-        return Solution(*found, tables.mean, tables.variances)
+        return Solution(*found, tables, tables.variances)
     if xp is np and order >= truncated.SMALLEST_ORDER:
         size = truncated.MATRIX_COPIES * 8 * order**2
         memory.require(
@@ -105,14 +105,14 @@ def solve(
 
     if tables:
         matrices = tables.grams() if is_wide else tables.covariances()
-        mean, variances = tables.mean, tables.variances
+        variances = tables.variances
     else:
         # The sum of the two triangles could overflow, and their halves lose a subnormal digit.
         matrices = xp.subtract(tile.data, tile.data.swapaxes(1, 2), dtype=np.float64)
         matrices *= -0.5
         matrices += tile.data
         matrices /= tile.divisors[:, None, None]
-        mean, variances = None, matrices.diagonal(0, 1, 2)
+        variances = matrices.diagonal(0, 1, 2)
     if options.standardize and not is_wide:
         matrices = _correlations(matrices, variances)
     broken = None
@@ -131,7 +131,7 @@ def solve(
     ):
         found = None
     values, vectors = found or linalg.eigh(matrices, width)
-    items = _NO_ITEMS
+    items = NO_ITEMS
     if refine and not options.standardize:
         items = unresolved(values, lambda: variances, tile.ranks, reported)
     is_refined = bool(len(items))
@@ -164,7 +164,7 @@ def solve(
         values = truncated.spectrum_of(head, tables.residual(vectors[0]), rank, order)
     if xp is not np or len(tile.ranks) > 1 or tile.ranks[0] < order:
         values *= xp.arange(order) < tile.ranks[:, None]
-    return Solution(values, vectors, mean, variances)
+    return Solution(values, vectors, tables, variances)
 
 
 def _correct_values(

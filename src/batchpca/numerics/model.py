@@ -22,6 +22,8 @@ class Fit(NamedTuple):
     explained: Array
     noise: Array
     n_components: Array
+    mean_low: Array
+    """It may have no columns."""
 
 
 def scales(deviations: Array, standardized: bool) -> Array:

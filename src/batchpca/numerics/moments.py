@@ -31,18 +31,25 @@ def difference(values: Array, reference: Array, real: Any = np.float64) -> Array
     return xp.subtract(values, reference, dtype=real)
 
 
-def has_hidden_digits(first_rows: Array) -> bool:
-    """Whether tables that start with these rows could lose their variance in float64."""
-    if first_rows.dtype.kind == "f" or first_rows.dtype.itemsize < 8:
-        return bool(first_rows.dtype.itemsize > 8)
-    return bool(first_rows.size and (first_rows.max() > 2**52 or first_rows.min() < -(2**52)))
+def is_finer_than_float64(dtype: np.dtype[Any]) -> bool:
+    return dtype.itemsize > 8 or (dtype.itemsize == 8 and dtype.kind != "f")
 
 
-def may_hide_digits(first_rows: Array) -> bool:
+def has_hidden_digits(near: Array, dtype: np.dtype[Any] | None = None) -> bool:
+    """Whether rows `near` these, of their dtype or another, could lose digits in float64."""
+    dtype = near.dtype if dtype is None else dtype
+    if not is_finer_than_float64(dtype) or dtype.kind == "f":
+        return dtype.itemsize > 8
+    if near.dtype.kind == "f":
+        return bool((abs(near) > 2.0**52).any())
+    return bool(near.size and (near.max() > 2**52 or near.min() < -(2**52)))
+
+
+def may_hide_digits(near: Array, dtype: np.dtype[Any] | None = None) -> bool:
     """The same as `has_hidden_digits`, without waiting for a device."""
-    if isinstance(first_rows, np.ndarray):
-        return has_hidden_digits(first_rows)
-    return bool(first_rows.dtype.kind in "iu" and first_rows.dtype.itemsize == 8)
+    if isinstance(near, np.ndarray):
+        return has_hidden_digits(near, dtype)
+    return is_finer_than_float64(near.dtype if dtype is None else dtype)
 
 
 def nearby_floats(values: Array) -> Array:
@@ -52,10 +59,16 @@ def nearby_floats(values: Array) -> Array:
     return values.astype(float).astype(values.dtype)
 
 
+def left_out(mean: Array, reference: Array, offset: Array) -> Array:
+    """Return what the float64 `mean` lacks of a `reference` row plus a float64 `offset`."""
+    near = nearby_floats(reference)
+    return ((near.astype(np.float64) - mean) + difference(reference, near)) + offset
+
+
 def without_hidden_digits(tile: Tile, options: Options) -> tuple[Array, Array]:
     """Return a dense tile's data as float64 can hold them, and what was subtracted or None."""
     data = tile.data
-    if tile.counts is None or not options.center or data.dtype.itemsize < 8 or data.dtype == float:
+    if tile.counts is None or not options.center or not is_finer_than_float64(data.dtype):
         return data, None
     reference = tile.reference()
     if may_hide_digits(reference):

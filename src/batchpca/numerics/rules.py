@@ -12,6 +12,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from batchpca import progress
 from batchpca.arrays import Array, move, namespace
 from batchpca.threads import as_one_task
 
@@ -167,7 +168,7 @@ def random_spectra(n: int, p: int, seed: int) -> Array:
 @functools.lru_cache(maxsize=1024)
 def _centiles(n: int, p: int, seed: int) -> Array:
     with as_one_task():
-        return np.percentile(random_spectra(n, p, seed), _CENTILE, axis=0)
+        return np.percentile(progress.step(random_spectra, n, p, seed), _CENTILE, axis=0)
 
 
 def _thresholds(n: Array, p: int, seed: int) -> Array:

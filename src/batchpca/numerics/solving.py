@@ -8,7 +8,7 @@ from batchpca.arrays import Array, namespace, perhaps
 from batchpca.numerics import eigen
 from batchpca.numerics.eigen import Solution
 from batchpca.numerics.linalg import LinearAlgebra
-from batchpca.numerics.moments import difference, extremes
+from batchpca.numerics.moments import difference, extremes, left_out
 from batchpca.numerics.tile import Options, Tile
 from batchpca.precision import Precision
 from batchpca.status import Status, mark
@@ -28,6 +28,17 @@ class Eigenpairs(NamedTuple):
     """float64 `(b, p)`."""
     deviations: Array
     """float64 `(b, p)`."""
+    mean_low: Array
+    """float64 `(b, p)`: what the mean lacks of the rows' digits. It comes filled with zeros."""
+
+
+def store_mean(out: Eigenpairs, reference: Array, offset: Array) -> None:
+    """Store the sum of a row and a float64 `offset`, which may be `out.mean` itself."""
+    if out.mean_low.size:
+        offset = offset.copy()
+    namespace(offset).add(reference, offset, out=out.mean)
+    if out.mean_low.size:
+        out.mean_low[...] = left_out(out.mean, reference, offset)
 
 
 def solve_ordinary(
@@ -132,8 +143,10 @@ def _store(
         variances = solution.variances
         deviations = xp.sqrt(xp.maximum(variances, 0.0) if tile.counts is None else variances)
         out.deviations[places] = deviations if units is None else deviations * units
-    if out.mean.size and solution.mean is not None:
-        out.mean[places] = solution.mean
+    if out.mean.size and (tables := solution.tables):
+        out.mean[places] = tables.mean
+        if out.mean_low.size and tile.factors is None:
+            out.mean_low[places] = left_out(out.mean[places], *tables.origin())
 
 
 def _is_asymmetric(matrices: Array, tolerance: float) -> Array:

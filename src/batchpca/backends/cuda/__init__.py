@@ -2,6 +2,9 @@
 
 from collections.abc import Callable
 
+import numpy as np
+
+from batchpca.arrays import Array, namespace
 from batchpca.availability import require_cupy
 from batchpca.backends.protocol import Engine, Job
 from batchpca.origin import on_current_stream
@@ -10,15 +13,15 @@ from batchpca.origin import on_current_stream
 class CudaBackend:
     name = "cuda"
 
-    def __init__(self, from_host: bool) -> None:
-        self._cupy, self._from_host = require_cupy(), from_host
+    def __init__(self) -> None:
+        self._cupy = require_cupy()
 
-    def engine(self, job: Job) -> Engine:
+    def engine(self, job: Job, sample: Array) -> Engine:
         if job.input_dtype.itemsize > 8:
             raise TypeError(f'CUDA has no {job.input_dtype}; pass float64, or backend="cpu".')
         from batchpca.backends.cuda.engine import CudaEngine
 
-        return CudaEngine(job, self._cupy, self._from_host)
+        return CudaEngine(job, self._cupy, from_host=namespace(sample) is np)
 
-    def carried(self, work: Callable[[], None]) -> Callable[[], None]:
+    def carried(self, work: Callable[[], None], sample: Array) -> Callable[[], None]:
         return on_current_stream(work)

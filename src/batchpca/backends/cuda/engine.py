@@ -15,7 +15,7 @@ from batchpca.numerics import truncated
 from batchpca.numerics.linalg import LinearAlgebra
 from batchpca.numerics.model import project
 from batchpca.numerics.moments import without_hidden_digits
-from batchpca.numerics.solving import Eigenpairs, solve_ordinary
+from batchpca.numerics.solving import Eigenpairs, solve_ordinary, store_mean
 from batchpca.numerics.tile import Hosted, Lazy, Options, Selected, Tile
 from batchpca.precision import FLOAT32, FLOAT64, natural_dtype
 from batchpca_kernels.cuda import (
@@ -122,9 +122,8 @@ class _GramSolver(CuSolver):
         if not policy.uses_kernels(order):
             return super().eigh(matrices, width)
         nothing, failed = xp.empty((count, 0)), xp.zeros(count, np.int8)
-        out = Eigenpairs(
-            xp.empty((count, order)), xp.empty((count, min(width, order), order)), nothing, nothing
-        )
+        vectors = xp.empty((count, min(width, order), order))
+        out = Eigenpairs(xp.empty((count, order)), vectors, nothing, nothing, nothing)
         matrices = matrices.astype(self._real, copy=False)
         tile = Tile(matrices, None, np.ones(1), np.full(1, order), real=self._real)
         _run_kernels(
@@ -150,6 +149,7 @@ class _GramSolver(CuSolver):
 
 class CudaEngine:
     redone_entries = 2**31
+    is_one_call = False
 
     def __init__(self, job: Job, cupy: Namespace, from_host: bool) -> None:
         self._job = job
@@ -224,7 +224,7 @@ class CudaEngine:
             slots = inexact(flags)
         _run_kernels(stream, tile, *limits, slots, out, suspect)
         if origin is not None and out.mean.size:
-            out.mean[...] += origin
+            store_mean(out, origin, out.mean)
 
     def reduce(
         self, spectra: Array, cut: Cut, bounds: Bounds | None, out: Metrics, suspect: Array
