@@ -83,7 +83,7 @@ def assemble_pca(outputs: Outputs, batch: Batch, standardized: bool, round_off: 
         fields[field] = unflattened(array, shape) if array.shape[1] else None
     if n_samples is not None:
         # A plan keeps the batch's own array.
-        n_samples = _per_item(spread(xp.array(n_samples), status.shape), shape)
+        n_samples = _per_item(spread(move(n_samples.copy(), xp), status.shape), shape)
     if index is not None and (isinstance(index, np.ndarray) or is_on_device(index)):
         # A device holds only numbers.
         index = move(index, xp if index.dtype.kind in "biuf" else np).view()
