@@ -310,7 +310,12 @@ print([main(arguments) for arguments in runs])
     [
         ("treasury_2000", [], (251, 10), {}),
         ("10_Industry_Portfolios", [], (1134, 10), {"skiprows": 11}),
-        ("AirQualityUCI", [], (9357, 13), {"sep": ";", "decimal": ",", "usecols": range(15)}),
+        (
+            "AirQualityUCI",
+            ["--allow-codes"],
+            (9357, 13),
+            {"sep": ";", "decimal": ",", "usecols": range(15)},
+        ),
         (
             "AirQualityUCI",
             ["--na-values", "-200", "--drop-missing"],
@@ -335,6 +340,10 @@ def test_published_tables(run, public_data, name, options, shape, how):
     assert report["feature_names"] == list(frame.columns.str.strip())
     expected = np.linalg.eigvalsh(frame.cov())[:-4:-1]
     assert report["items"][0]["explained_variance"] == pytest.approx(expected, rel=1e-10)
+
+
+def test_air_quality_s_code_for_missing_is_not_taken_as_a_number(run, public_data):
+    assert "pass --na-values -200" in run.error(public_data / "tables/AirQualityUCI.csv")
 
 
 @pytest.mark.parametrize(

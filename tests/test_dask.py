@@ -151,6 +151,22 @@ def test_chunks_on_a_device(cupy):
         reference.assert_pca(reference.on_host(bp.pca(stack, 2).compute())[3], table[30:], 2)
 
 
+def test_a_forced_back_end_sums_host_chunks_on_the_device(cupy, monkeypatch):
+    from batchpca import accumulator
+
+    table, places, summarise = G(40, 3), set(), accumulator._summarise
+
+    def watched(batch, earlier_rows):
+        places.add(type(batch.sample))
+        return summarise(batch, earlier_rows)
+
+    monkeypatch.setattr(accumulator, "_summarise", watched)
+    with dask.config.set(scheduler="synchronous"):
+        result = bp.pca(da.from_array(table, (10, 3)), backend="cuda")
+    assert (places, result.backend, type(result.mean)) == ({cupy.ndarray}, "cuda", np.ndarray)
+    reference.assert_pca(result, table, 3)
+
+
 def dying_once(block, marker, block_id=None):
     if block_id[0] == 7:
         try:

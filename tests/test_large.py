@@ -87,7 +87,7 @@ def routes(monkeypatch):
     taken = []
     monkeypatch.setattr(truncated, "SMALLEST_ORDER", 130)
     monkeypatch.setattr(truncated, "_step_cost", lambda *args: 2e5)
-    monkeypatch.setattr(host_linalg, "_SMALLEST_PARTIAL_ORDER", 130)
+    monkeypatch.setattr(partial_solver, "_SMALLEST_PARTIAL_ORDER", 130)
     monkeypatch.setenv("BATCHPCA_KERNELS", "never")
     for name in ("from_rows", "from_matrix"):
         original = getattr(truncated, name)
@@ -143,7 +143,7 @@ def test_a_flat_spectrum_falls_back(routes, monkeypatch):
     monkeypatch.setattr(loading, "may_use", lambda *_: True)
     reference.assert_pca(bp.pca(table, 5), table, 5)
     assert routes == ["from_matrix"]
-    monkeypatch.setattr(host_linalg, "_SMALLEST_PARTIAL_ORDER", 1000)
+    monkeypatch.setattr(partial_solver, "_SMALLEST_PARTIAL_ORDER", 1000)
     reference.assert_pca(bp.pca(table, 5), table, 5)
     assert routes == ["from_matrix"]
 

@@ -10,8 +10,15 @@ from numpy.testing import assert_allclose, assert_array_equal
 
 import batchpca as bp
 import reference
+from batchpca import accumulator
 from conftest import ROOT
 from reference import G
+
+
+@pytest.fixture(autouse=True, params=["held", "summed at once"])
+def small_chunks(request, monkeypatch):
+    if request.param != "held":
+        monkeypatch.setattr(accumulator, "_LARGEST_HELD", 0)
 
 
 def collected(table, size):
@@ -167,3 +174,29 @@ def test_frames_are_matched_by_name():
         moments.update(frame.rename(columns={"b": "x"}))
     with pytest.raises(ValueError, match="different columns"):
         moments + bp.Moments().update(frame[["c", "a", "b"]])
+
+
+def test_a_buffer_may_be_filled_again():
+    table, buffer, moments = G(30, 3), np.empty((10, 3)), bp.Moments()
+    for chunk in np.split(table, 3):
+        buffer[...] = chunk
+        moments.update(buffer)
+    reference.assert_pca(bp.pca(moments), table, 3)
+
+
+def test_chunks_of_several_dtypes_keep_their_digits():
+    small = np.random.default_rng(0).integers(1000, size=(20, 2))
+    late, moments = small + 2**60, bp.Moments()
+    moments.update(late[:10]).update(late[10:].astype(np.uint64))
+    assert_allclose(bp.spectrum(moments), bp.spectrum(small))
+
+
+@pytest.mark.parametrize(("rows", "count"), [(1, 700), (5000, 30)])
+def test_the_rows_that_are_held_stay_few(rows, count):
+    table, moments = G(rows * count, 4), bp.Moments()
+    for i, chunk in enumerate(np.split(table, count), 1):
+        waiting = moments.update(chunk)._held.waiting
+        assert moments.n_samples == i * rows
+        assert len(waiting) <= 256
+        assert sum(own.nbytes for own in waiting) <= 2**21
+    reference.assert_pca(bp.pca(moments), table, 4)

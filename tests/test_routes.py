@@ -228,7 +228,7 @@ def test_a_small_sparse_table_is_solved_densely(monkeypatch):
 def test_a_few_components_of_one_table_come_from_the_partial_solver(monkeypatch, shape, kind):
     monkeypatch.setattr(loading, "may_use", lambda *_: True)
     monkeypatch.setattr(
-        host_linalg, "_partial_eigh", spy := mock.Mock(wraps=host_linalg._partial_eigh)
+        host_linalg, "partial_eigh", spy := mock.Mock(wraps=host_linalg.partial_eigh)
     )
     table = G(*shape) + 7
     if kind == "tied":
@@ -292,3 +292,39 @@ def test_the_methods_see_every_digit_of_the_mean_of_timestamps(fit, dtype):
     for method in ("transform", "reconstruction_error", "score_samples"):
         found, expected = (getattr(fit(X), method)(X[:7]) for X in (late, small))
         assert_allclose(found, expected, 1e-8, 1e-8)
+
+
+@pytest.mark.usefixtures("lanes")
+@pytest.mark.parametrize("is_dealt", [True, False])
+@pytest.mark.parametrize(("count", "n"), [(1, 8), (1, 15), (3, 64), (2, 71), (11, 300), (1, 1031)])
+@pytest.mark.parametrize("options", [{}, {"center": False}, {"standardize": True}])
+def test_rows_may_be_dealt_out_to_the_lanes(monkeypatch, is_dealt, count, n, options):
+    from batchpca_kernels.cpu import moments
+
+    monkeypatch.setattr(moments, "rows_to_read", lambda *_: (0, is_dealt))
+    tables = G(count, n, 5) * [5, 4, 3, 2, 0] + 100
+    weights = np.random.default_rng(0).integers(3, size=(count, n)) + (np.arange(n) < 3)
+    spoilt = np.where(weights[:, :, None] > 0, tables, np.nan)
+    ragged = [table[: n - i * n // (2 * count)] for i, table in enumerate(tables)]
+    labels = np.repeat(np.arange(count), list(map(len, ragged)))
+    repeated = [table.repeat(own, axis=0) for table, own in zip(tables, weights, strict=True)]
+    for result, expected in [
+        (bp.pca(tables, 2, **options), tables),
+        (bp.pca(np.asfortranarray(tables)[:, ::-1], 2, **options), tables),
+        (bp.pca(spoilt, 2, weights=weights, **options), repeated),
+        (bp.pca(ragged, 2, **options), ragged),
+        (bp.pca(bp.groups(np.concatenate(ragged)[::-1], labels[::-1]), 2, **options), ragged),
+    ]:
+        for item, table in zip(result, expected, strict=True):
+            reference.assert_pca(item, table, 2, **options)
+
+
+@pytest.mark.usefixtures("lanes")
+@pytest.mark.parametrize("row", [0, 500, 1002])
+def test_a_dealt_table_s_nan_stays_its_own(row):
+    tables = G(3, 1003, 4).copy()
+    tables[1, row, 2] = np.nan
+    result = bp.pca(tables, 2, on_invalid="nan")
+    assert result.status.tolist() == [0, bp.Status.NOT_FINITE, 0]
+    for i in (0, 2):
+        reference.assert_pca(result[i], tables[i], 2)

@@ -10,14 +10,15 @@ from numpy.testing import assert_allclose
 import batchpca as bp
 import reference
 from batchpca import memory
-from batchpca.numerics import sparse
+from batchpca.numerics import sparse, sparse_table
 from reference import G
 from test_large import assert_truncated, routes  # noqa: F401
 
 
 @pytest.fixture(autouse=True)
 def small_chunks(monkeypatch):
-    monkeypatch.setattr(sparse, "_CHUNK_ENTRIES", 300)
+    monkeypatch.setattr(sparse_table, "CHUNK_ENTRIES", 300)
+    monkeypatch.setattr(sparse, "CHUNK_ENTRIES", 300)
 
 
 def table_of(n, p, density=0.06):
@@ -106,7 +107,7 @@ def test_a_few_components(cupy, routes, monkeypatch, shape, standardize, backend
 
 
 def test_a_table_whose_matrix_would_not_fit(monkeypatch):
-    monkeypatch.setattr(sparse, "_CHUNK_ENTRIES", 2**19)
+    monkeypatch.setattr(sparse_table, "CHUNK_ENTRIES", 2**19)
     monkeypatch.setattr(memory, "capacity", lambda: 2**30)
     n, rng = 60_000, np.random.default_rng(0)
     matrix = sp.csr_array(
@@ -165,7 +166,7 @@ def test_only_a_whole_table_may_be_sparse():
 @pytest.mark.parametrize("shape", [(900, 700), (600, 2000)])
 @pytest.mark.parametrize("units", [[1e3, 1], [1e6, 1e3], [1e6, 1e6]])
 def test_mixed_units_need_no_full_solve(monkeypatch, engine, shape, units):
-    monkeypatch.setattr(sparse, "_CHUNK_ENTRIES", 10_000)
+    monkeypatch.setattr(sparse_table, "CHUNK_ENTRIES", 10_000)
     monkeypatch.setattr(memory, "fits", lambda size: size < 7 * 8 * min(shape) ** 2)
     table = table_of(*shape, density=0.01) / np.sqrt(np.arange(1, shape[1] + 1))
     table[:, 4:6] = G(shape[0], 2, seed=3) * units

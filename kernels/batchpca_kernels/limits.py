@@ -22,3 +22,15 @@ DETERMINANT_TOLERANCE = 2e-11
 # Moments and a solve in float32 are off by about 1e-6 x e1 at worst, which is well under 1e-3 of
 # any variance above this share of e1.
 FLOAT32_RESOLVED_SHARE = 4e-3
+
+# What merging the lanes of one table costs, in rows.
+_MERGING_ROWS = 12
+
+
+def rows_to_read(count: int, n: int, lanes: int) -> tuple[float, bool]:
+    """Return how many rows the CPU's lanes read for `count` tables, and whether they are dealt.
+
+    Tables that would leave lanes empty are taken one at a time, with their rows dealt out.
+    """
+    together, dealt = -(-count // lanes) * n, 1.1 * count * (n / lanes + _MERGING_ROWS)
+    return min(together, dealt), dealt < together

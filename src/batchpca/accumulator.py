@@ -1,11 +1,11 @@
 """The moments of a table that comes in chunks."""
 
-from typing import Any, Self
+from typing import Any, NamedTuple, Self
 
 import numpy as np
 
 from batchpca import memory
-from batchpca.arrays import Array, as_real_array, is_list_of, is_sparse, move, namespace
+from batchpca.arrays import Array, move, namespace
 from batchpca.backends.dispatch import Dispatcher
 from batchpca.backends.protocol import Job
 from batchpca.batches.base import Batch, Sizes
@@ -13,6 +13,7 @@ from batchpca.batches.sparse import Sparse
 from batchpca.batches.stack import TableStack
 from batchpca.batches.summarised import Summarised, Summary, merged
 from batchpca.frames import Heading, Wanted, listed
+from batchpca.inputs import as_real_array, is_list_of, is_sparse
 from batchpca.libraries import is_pandas
 from batchpca.numerics import partials
 from batchpca.numerics.linalg import LinearAlgebra
@@ -36,6 +37,17 @@ from batchpca_kernels.records import Partials
 _FORMAT = 1
 _CENTRED = Options(center=True, standardize=False, ddof=0)
 _MATRIX_COPIES = 4
+# Entries in a chunk that may wait for others, and in all that do; and the number of those chunks.
+_LARGEST_HELD, _MOST_HELD, _MOST_WAITING = 2**16, 2**18, 256
+
+
+class _Held(NamedTuple):
+    """All of an accumulator's rows. It is replaced whole, so that no interrupt can lose any."""
+
+    summary: Summary | None = None
+    waiting: tuple[Array, ...] = ()
+    """Small chunks of one dtype that are not in the summary yet."""
+    n_waiting: int = 0
 
 
 class Moments:
@@ -53,18 +65,29 @@ class Moments:
     """
 
     def __init__(self) -> None:
-        self._summary: Summary | None = None
+        self._held = _Held()
         self._origin = Origin()
+
+    @property
+    def _summary(self) -> Summary | None:
+        """The moments of every row so far."""
+        summary, waiting, _ = self._held
+        if waiting:
+            more = _summarise(TableStack(np.concatenate(waiting)), 0)
+            self._held = _Held(summary := merged(summary, more) if summary else more)
+        return summary
 
     @property
     def n_samples(self) -> float:
         """The number of rows so far, or the sum of their weights."""
-        return self._summary.n_samples if self._summary else 0
+        summary, _, n_waiting = self._held
+        return n_waiting + (summary.n_samples if summary else 0)
 
     @property
     def n_features(self) -> int | None:
         """None before the first chunk."""
-        return len(self._summary.units) if self._summary else None
+        summary, waiting, _ = self._held
+        return len(summary.units) if summary else waiting[0].shape[1] if waiting else None
 
     def __repr__(self) -> str:
         return f"Moments(n_samples={self.n_samples}, n_features={self.n_features})"
@@ -88,26 +111,44 @@ class Moments:
         )
         if batch.shape:
             raise ValueError("chunk must be one table, (n, p), or one row, (p,).")
-        self._check_width(batch.n_features, "chunk")
-        check_room(batch.n_features)
+        if batch.n_features != self.n_features:
+            self._check_width(batch.n_features, "chunk")
+            check_room(batch.n_features)
         batch = batch.weighted(weights, nan_policy)
+        if batch.n_samples is batch.lengths and self._origin.device is None and _may_wait(batch):
+            self._hold(batch.sample, batch.origin)
+            return self
+        earlier = self._summary
         with batch.origin.working():
-            summary = _summarise(batch, self._summary.n_rows if self._summary else 0)
+            summary = _summarise(batch, earlier.n_rows if earlier else 0)
         self._add(summary, batch.origin)
         return self
+
+    def _hold(self, rows: Array, origin: Origin) -> None:
+        """Keep a copy of a few rows, since summing them costs far less among others."""
+        summary, waiting, count = self._held
+        is_full = len(waiting) == _MOST_WAITING or (count + len(rows)) * rows.shape[1] > _MOST_HELD
+        if waiting and (is_full or waiting[0].dtype != rows.dtype):
+            summary, waiting, count = self._summary, (), 0
+        self._note_origin(origin)
+        self._held = _Held(summary, (*waiting, rows.copy()), count + len(rows))
+
+    def _note_origin(self, origin: Origin) -> None:
+        if self.n_features is None:
+            self._origin = origin.lasting().without_rows()
+        elif origin.heading and not self._origin.heading:
+            self._origin = self._origin._replace(heading=origin.without_rows().heading)
 
     def _check_width(self, p: int, name: str) -> None:
         if self.n_features not in (None, p):
             raise ValueError(f"{name} has {p} columns, but the rows so far have {self.n_features}.")
 
     def _add(self, summary: Summary, origin: Origin) -> None:
-        if self._summary is None:
-            self._summary, self._origin = summary, origin.lasting().without_rows()
-        else:
+        if earlier := self._summary:
             with self._origin.working():
-                self._summary = merged(self._summary, summary)
-            if not self._origin.heading:
-                self._origin = self._origin._replace(heading=origin.without_rows().heading)
+                summary = merged(earlier, summary)
+        self._note_origin(origin)
+        self._held = _Held(summary)
 
     def __add__(self, other: "Moments") -> "Moments":
         if not isinstance(other, Moments):
@@ -119,9 +160,9 @@ class Moments:
             )
         total = Moments()
         for part in (self, other):
-            if part._summary:
-                total._check_width(len(part._summary.units), "The second accumulator")
-                total._add(part._summary, part._origin)
+            if summary := part._summary:
+                total._check_width(len(summary.units), "The second accumulator")
+                total._add(summary, part._origin)
         return total
 
     def __radd__(self, other: Any) -> "Moments":
@@ -129,9 +170,9 @@ class Moments:
         return self + Moments() if type(other) is int and other == 0 else NotImplemented
 
     def as_batch(self) -> Batch:
-        if self._summary is None:
+        if (summary := self._summary) is None:
             raise ValueError("The accumulator is empty; give it rows with update().")
-        return Summarised(self._summary, self._origin)
+        return Summarised(summary, self._origin)
 
     def __getstate__(self) -> dict[str, Any]:
         state: dict[str, Any] = {"format": _FORMAT}
@@ -147,14 +188,23 @@ class Moments:
         if state["format"] > _FORMAT:
             raise ValueError("These Moments were stored by a later batchpca; upgrade it.")
         heading = Heading(state["library"], state["names"]) if "names" in state else None
-        self._summary, self._origin = None, Origin(heading=heading)
+        self._held, self._origin = _Held(), Origin(heading=heading)
         if "units" in state:
             arrays = Partials._make([state[name] for name in Partials._fields])
-            self._summary = Summary(arrays, *(state[name] for name in Summary._fields[1:]))
+            self._held = _Held(Summary(arrays, *(state[name] for name in Summary._fields[1:])))
 
 
 def _is_one_row(chunk: Any) -> bool:
     return is_list_of(chunk, 0) or len(getattr(chunk, "shape", ())) == 1
+
+
+def _may_wait(batch: Batch) -> bool:
+    """A chunk that is not finite must be refused at once."""
+    rows = batch.sample
+    is_small = (
+        type(batch) is TableStack and type(rows) is np.ndarray and 0 < rows.size <= _LARGEST_HELD
+    )
+    return is_small and (rows.dtype.kind != "f" or bool(np.isfinite(rows).all()))
 
 
 def check_room(p: int) -> None:

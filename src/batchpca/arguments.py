@@ -5,7 +5,8 @@ from typing import Any
 
 import numpy as np
 
-from batchpca.arrays import Array, as_real_array, move, one_for_all
+from batchpca.arrays import Array, move, one_for_all
+from batchpca.inputs import as_real_array
 
 _INTEGERS, _FLAGS = (int, np.integer), (bool, np.bool_)
 

@@ -5,12 +5,13 @@ from typing import Any
 import numpy as np
 
 from batchpca.arguments import check_flag, raises_on_invalid
-from batchpca.arrays import Array, is_dask
+from batchpca.arrays import Array
 from batchpca.assembly import assemble_pca, unflattened
 from batchpca.batches import as_batch
 from batchpca.batches.base import Batch
 from batchpca.extras import require
 from batchpca.frames import check_same_items
+from batchpca.inputs import is_dask
 from batchpca.plans import plan_for
 from batchpca.problem import Problem, Solving
 from batchpca.progress import shown
@@ -63,7 +64,7 @@ def spectrum(
             return require("batchpca.distributed", "dask").spectrum(data, options)
     batch = as_batch(data).weighted(weights, nan_policy)
     arguments = on_invalid, center, standardize, ddof, dtype, backend
-    raises, solving = plan_for(_plan_spectrum, batch, batch.signature(), arguments)
+    raises, solving = plan_for(_plan_spectrum, (batch,), batch.signature(), arguments)
     with batch.origin.working():
         outputs = solving.run(batch)
         if outputs.has_invalid and raises:
@@ -164,7 +165,7 @@ def pca(
         dtype,
         backend,
     )
-    problem, selection, selecting = plan_for(_plan_pca, batch, batch.signature(), arguments)
+    problem, selection, selecting = plan_for(_plan_pca, (batch,), batch.signature(), arguments)
     if selection.rule == "parallel" and not standardize and not batch.is_correlation():
         raise ValueError('n_components="parallel" is for correlations; pass standardize=True.')
     with batch.origin.working():

@@ -1,7 +1,6 @@
 """A replacement for `sklearn.decomposition.PCA`."""
 
 import math
-import re
 from typing import TYPE_CHECKING, Any, Self
 
 import numpy as np
@@ -9,7 +8,6 @@ import numpy as np
 import batchpca as bp
 from batchpca.arrays import Array
 from batchpca.extras import require
-from batchpca.frames import check_digits
 from batchpca.numerics.model import Fit, model_for
 from batchpca.origin import Origin
 from batchpca.projection import Projection
@@ -22,18 +20,17 @@ if not TYPE_CHECKING:
 from scipy.sparse import issparse
 from sklearn import decomposition
 from sklearn.exceptions import NotFittedError
-from sklearn.utils import assert_all_finite, check_array
+from sklearn.utils import assert_all_finite
 from sklearn.utils.validation import validate_data
+
+from batchpca.estimator_input import as_table, check_frame_digits
 
 __all__ = ["PCA"]
 
-_LONG_NUMBER = re.compile("int64|int128|decimal", re.IGNORECASE)
 # A plain matrix product gives the scores unless its terms are this many times their deviation.
 _MOST_CANCELLATION = 1e3
 # On a longer table that is this narrow, batchpca's kernels beat that product.
 _KERNEL_ENTRIES, _KERNEL_FEATURES = 2**23, 16
-# With fewer entries, asking whether a frame is sparse takes longer than making it dense.
-_SMALL_FRAME = 2**16
 # `fit` keeps the moments, from which `partial_fit` goes on, while they take at most 512 KB.
 _MOST_KEPT_FEATURES = 256
 # Up to this size a copy of the table is quicker, and stands in for them until they are needed.
@@ -160,7 +157,7 @@ class PCA(decomposition.PCA):
     def inverse_transform(self, X: Any) -> Array:
         """Return the rows, `(m, p)`, that have the scores `X`."""
         self._check_fitted()
-        scores = _as_table(X, self, least_columns=0)
+        scores = as_table(X, self, least_columns=0)
         self._check_finite(scores)
         if scores.shape[1] != len(self.components_):
             raise ValueError(
@@ -233,9 +230,9 @@ class PCA(decomposition.PCA):
 
     def _read(self, X: Any, reset: bool) -> Array:
         """Return `X` as a table, having recorded its columns or compared them with the fit's."""
-        table = _as_table(X, self)
+        table = as_table(X, self)
         if hasattr(X, "columns"):
-            _check_frame_digits(X, table)
+            check_frame_digits(X, table)
             validate_data(self, X, reset=reset, skip_check_array=True)
         elif reset:
             self._forget("feature_names_in_")
@@ -356,45 +353,3 @@ class PCA(decomposition.PCA):
         scaled = axes * np.sqrt(on_axes, dtype=np.float64)[:, None]
         matrix = scaled.T @ scaled + elsewhere * (np.eye(axes.shape[1]) - axes.T @ axes)
         return matrix.astype(self.components_.dtype, copy=False)
-
-
-def _is_dense_frame(X: Any) -> bool:
-    """Whether `X` is a data frame, other than a large one of pandas' sparse columns."""
-    if not hasattr(X, "columns") or not hasattr(X, "shape"):
-        return False
-    return math.prod(X.shape) < _SMALL_FRAME or not hasattr(X, "sparse")
-
-
-def _check_frame_digits(frame: Any, table: Array) -> None:
-    """Refuse, as `pca` does, a frame whose exact numbers have lost digits in `table`."""
-    if table.dtype.kind != "f" or issparse(table):
-        return
-    # Arrow keeps its types in a schema, and its names apart from its columns.
-    is_arrow = hasattr(frame, "column_names")
-    types = list(frame.schema.types if is_arrow else getattr(frame, "dtypes", ()))
-    if long := {own for own in set(types) if _LONG_NUMBER.search(str(own))}:
-        names = tuple(frame.column_names if is_arrow else frame.columns)
-        check_digits(table, [i for i, own in enumerate(types) if own in long], names, "X")
-
-
-def _as_table(X: Any, estimator: PCA, least_columns: int = 1) -> Array:
-    """Return a 2-D array or sparse matrix of real numbers, without reading its entries."""
-    # check_array takes longer than a small PCA, so it sees only what needs converting or refusing.
-    # It would also turn integers into floats, which have fewer digits.
-    is_dense = _is_dense_frame(X) or isinstance(X, list | tuple | np.memmap)
-    table = np.asarray(X) if is_dense else X
-    is_table = type(table) is np.ndarray and table.ndim == 2 and table.size
-    if is_table and (table.dtype in (np.float64, np.float32) or table.dtype.kind in "iu"):
-        return table
-    if isinstance(X, np.ma.MaskedArray) and np.ma.is_masked(X):
-        raise ValueError("X has masked entries; drop their rows, or impute them.")
-    table = check_array(
-        X,
-        accept_sparse=("csr", "csc"),
-        dtype=[np.float64, np.float32],
-        ensure_all_finite=False,
-        ensure_min_features=least_columns,
-        estimator=estimator,
-        input_name="X",
-    )
-    return table if issparse(table) else np.asarray(table)

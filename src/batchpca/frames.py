@@ -10,7 +10,6 @@ from batchpca.libraries import WIDE_NUMBER, Column, DType, Frame, is_pandas, ope
 
 Names: TypeAlias = tuple[Hashable, ...]
 
-_MOST_LISTED = 8
 _EXACT_INTEGERS = 2.0**53
 
 
@@ -43,9 +42,9 @@ class Wanted(NamedTuple):
 EVERY_COLUMN = Wanted()
 
 
-def listed(names: Sequence[Hashable]) -> str:
-    more = len(names) - _MOST_LISTED
-    return ", ".join(map(repr, names[:_MOST_LISTED])) + f" and {more} more" * (more > 0)
+def listed(names: Sequence[Hashable], most: int = 8, spell: Callable[[Any], str] = repr) -> str:
+    more = len(names) - most
+    return ", ".join(map(spell, names[:most])) + f" and {more} more" * (more > 0)
 
 
 def places_of(needed: Names, names: Names, name: str) -> list[int] | None:

@@ -53,7 +53,7 @@ def quality_metrics(
     """
     spectra = Spectra(eigenvalues)
     arguments = n_components, n_samples, rng, on_invalid, n_features, total_variance, dtype, backend
-    selecting = plan_for(_plan_metrics, spectra, spectra.signature, arguments)
+    selecting = plan_for(_plan_metrics, (spectra,), spectra.signature, arguments)
     with spectra.origin.working():
         return assemble_metrics(selecting.run(spectra), spectra.shape, spectra.origin)
 
@@ -96,7 +96,7 @@ def quality_curve(
     """
     spectra = Spectra(eigenvalues)
     arguments = on_invalid, n_features, total_variance, dtype, backend
-    raises, reducing = plan_for(_plan_curve, spectra, spectra.signature, arguments)
+    raises, reducing = plan_for(_plan_curve, (spectra,), spectra.signature, arguments)
     with spectra.origin.working():
         outputs = reducing.run(spectra)
         if outputs.has_invalid and raises:
@@ -143,7 +143,7 @@ def participation_ratio(
 
 def _measured(eigenvalues: Any, *arguments: Any) -> Array:
     spectra = Spectra(eigenvalues)
-    raises, measuring = plan_for(_plan_measure, spectra, spectra.signature, arguments)
+    raises, measuring = plan_for(_plan_measure, (spectra,), spectra.signature, arguments)
     with spectra.origin.working():
         outputs = measuring.run(spectra)
         if outputs.has_invalid and raises:

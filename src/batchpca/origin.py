@@ -9,8 +9,9 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from batchpca import foreign
-from batchpca.arrays import Array, as_real_array, as_real_arrays, namespace
+from batchpca.arrays import Array, namespace
 from batchpca.frames import EVERY_COLUMN, Heading, Names, Wanted, read_frame
+from batchpca.inputs import as_real_array, as_real_arrays
 from batchpca.libraries import may_be_frame
 
 _ADVICE = (

@@ -20,11 +20,14 @@ _kept: dict[Hashable, Any] = {}
 
 
 def plan_for(
-    make: Callable[..., Plan], source: Any, signature: Hashable, arguments: tuple[Any, ...]
+    make: Callable[..., Plan],
+    data: tuple[Any, ...],
+    signature: Hashable,
+    arguments: tuple[Any, ...] = (),
 ) -> Plan:
-    """Return `make(source, *arguments)`, or what it gave for a source with this `signature`.
+    """Return `make(*data, *arguments)`, or what it gave for data with this `signature`.
 
-    The plan must hold none of the source's data. Without a signature it is not kept.
+    The plan must hold none of the data. Without a signature it is not kept.
     """
     # The types tell 1 from 1.0 and True.
     key = make, signature, tuple(map(type, arguments)), arguments
@@ -33,7 +36,7 @@ def plan_for(
     except TypeError:
         plan = None
     if plan is None:
-        plan = make(source, *arguments)
+        plan = make(*data, *arguments)
         if signature is not None and all(isinstance(value, _UNCHANGING) for value in arguments):
             if len(_kept) >= _MOST_PLANS:
                 _kept.clear()

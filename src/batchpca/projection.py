@@ -1,53 +1,33 @@
-"""The methods of a `PCAResult`: matching rows to items, and running them in tiles."""
+"""Running the methods of a `PCAResult`."""
 
 import math
-from collections.abc import Callable, Iterator
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from batchpca import progress, threads
-from batchpca.arrays import (
-    Array,
-    Stack,
-    as_real_array,
-    is_dask,
-    is_list_of,
-    is_sparse,
-    move,
-    namespace,
-    per_item,
-    spread,
-)
+from batchpca.arrays import Array, move, namespace, per_item
 from batchpca.backends.dispatch import Dispatcher
 from batchpca.backends.protocol import Backend, Engine, Job
 from batchpca.batches.base import Batch, ReadPart
 from batchpca.batches.sparse import as_csr
 from batchpca.batches.table_list import TableList
 from batchpca.extras import require
+from batchpca.inputs import as_real_array, is_dask, is_list_of, is_sparse
 from batchpca.numerics.model import Fit, model_for
 from batchpca.numerics.moments import difference, may_hide_digits
-from batchpca.numerics.sparse import SparseTable, shifted
+from batchpca.numerics.sparse_table import SparseTable, shifted
 from batchpca.numerics.tile import spans_of
 from batchpca.origin import Origin, origin_of
 from batchpca.outputs import allocate
+from batchpca.pairing import Pairing, Piece, is_long
 from batchpca.plans import plan_for
 from batchpca.precision import choose_precision, natural_dtype
 from batchpca_kernels.records import Model, Operation
 
-# A table with more entries than this is cut into blocks of rows, which count as items.
-_LONG_TABLE = 2**18
-_FEW_ITEMS = 4
-_BLOCK_ELEMENTS = 2**11
 _FEW_ENTRIES = 2**20
-
-
-class _Piece(NamedTuple):
-    part: ReadPart
-    fit: Callable[[slice], Fit]
-    """Returns the PCAs for a span of the part."""
-    out: Array
-    """`(items, m, columns)`, to be filled."""
+_MOST_KEPT_PARTS = 16
+_DENSE_ENTRIES = 2**22
 
 
 class _Few(NamedTuple):
@@ -73,11 +53,7 @@ class Projection:
         if type(fit.components) is np.ndarray:
             self._signature = fit.components.shape, fit.explained.dtype, operation
         self.shape, (self._k, self._p) = fit.components.shape[:-2], fit.components.shape[-2:]
-        self._name = "Z" if operation == Operation.ROWS else "X"
-        self._is_number = operation in (Operation.ERRORS, Operation.LIKELIHOODS)
-        self._columns = (
-            1 if self._is_number else self._p if operation == Operation.ROWS else self._k
-        )
+        self._pairing = Pairing(fit, operation)
 
     def apply(self, data: Any, own: Origin) -> Any:
         """Apply the fit, which came from `own`, to `data`."""
@@ -86,7 +62,7 @@ class Projection:
                 return small
         else:
             if is_sparse(data):
-                return self._apply_to_sparse(as_csr(data, self._name), own)
+                return self._apply_to_sparse(as_csr(data, self._pairing.name), own)
             if is_dask(data):
                 return require("batchpca.distributed", "dask").project(self, data)
             data = data.as_batch() if hasattr(type(data), "as_batch") else data
@@ -94,25 +70,33 @@ class Projection:
             raise TypeError(f"Z must hold scores, and {data!r} has none.")
         tables = data if isinstance(data, Batch) else None
         if is_list_of(data, 2):
-            tables = TableList(data, self._name)
+            tables = TableList(data, self._pairing.name)
         if tables:
             # This refuses a batch that keeps no rows.
             tables.row_parts()
-        sample = tables.sample if tables else as_real_array(data, self._name)
+        sample = tables.sample if tables else as_real_array(data, self._pairing.name)
         self._check_columns(sample)
         components, input_dtype = self._fit.components, tables.dtype if tables else sample.dtype
         dtype = self._dtype_for(input_dtype)
         located = components if namespace(sample) is np else sample
         if namespace(components) is not np and located.device != components.device:
-            raise ValueError(f"{self._name} is on another GPU than the result; move it there.")
+            raise ValueError(
+                f"{self._pairing.name} is on another GPU than the result; move it there."
+            )
         origin = tables.origin if tables else origin_of(data, sample)
         with (own if origin.device is None else origin).working():
             result, pieces = (
-                self._plan_batch(tables, dtype) if tables else self._plan_array(sample, dtype)
+                self._pairing.of_batch(tables, dtype)
+                if tables
+                else self._pairing.of_array(sample, dtype)
             )
-            jobs = [self._job(piece.part, input_dtype) for piece in pieces]
-            backend = Dispatcher(jobs).beside(located)
-            for piece, job in zip(pieces, jobs, strict=True):
+            parts = [piece.part for piece in pieces]
+            signature = None
+            if self._signature and len(parts) <= _MOST_KEPT_PARTS:
+                signature = self._signature, input_dtype, *[part.outline() for part in parts]
+            dispatcher = plan_for(Projection._dispatch, (self, parts, input_dtype), signature)
+            backend = dispatcher.beside(located)
+            for piece, job in zip(pieces, dispatcher.jobs, strict=True):
                 if piece.out.size:
                     self._run(piece, backend.engine(job, sample))
             origin.finish_reading()
@@ -123,27 +107,30 @@ class Projection:
     def _dtype_for(self, input_dtype: np.dtype[Any]) -> np.dtype[Any]:
         return np.promote_types(natural_dtype(input_dtype), self._fit.explained.dtype)
 
-    def _job(self, part: ReadPart, input_dtype: np.dtype[Any]) -> Job:
-        precision = choose_precision(self._fit.components.dtype, self._dtype_for(input_dtype))
-        return Job("rows", part, input_dtype, precision, self._p, self._k)
+    def _dispatch(self, parts: list[ReadPart], dtype: np.dtype[Any]) -> Dispatcher:
+        precision = choose_precision(self._fit.components.dtype, self._dtype_for(dtype))
+        return Dispatcher([Job("rows", part, dtype, precision, self._p, self._k) for part in parts])
 
-    def plan_few(self, rows: Array) -> "_Few | None":
+    def _plan_few(self, rows: Array) -> _Few | None:
         """Return a plan if these are a small table for each item, and else None."""
-        self._check_columns(as_real_array(rows, self._name))
+        self._check_columns(as_real_array(rows, self._pairing.name))
         is_matched = rows.shape[:-2] == self.shape and rows.ndim <= 3
         if not is_matched or not rows.size or not self._k:
             return None
         (count,), m = self.shape or (1,), math.prod(rows.shape[-2:-1])
-        if self._is_long(count, m) or count * max(m, self._k) * self._p > _FEW_ENTRIES:
+        if is_long(count, m, self._p) or count * max(m, self._k) * self._p > _FEW_ENTRIES:
             return None
-        job = self._job(ReadPart(count, (m, rows.shape[-1]), rows.__getitem__, True), rows.dtype)
-        shape = rows.shape[:-1] + (self._columns,) * (not self._is_number)
-        return _Few(job, Dispatcher([job]).beside(rows), (count, m, self._columns), shape)
+        part = ReadPart(count, (m, rows.shape[-1]), rows.__getitem__, True)
+        dispatcher = self._dispatch([part], rows.dtype)
+        shape = rows.shape[:-1] + self._pairing.last_axis
+        return _Few(
+            dispatcher.jobs[0], dispatcher.beside(rows), (count, m, self._pairing.columns), shape
+        )
 
     def _apply_to_few(self, rows: Array) -> Array:
         """Do what `apply` does with a plan and a model that are kept, or return None."""
         signature = self._signature, rows.shape, rows.dtype
-        plan = plan_for(_plan_few, (self, rows), signature, ())
+        plan = plan_for(Projection._plan_few, (self, rows), signature)
         if plan is None:
             return None
         if self._whole is None:
@@ -174,17 +161,14 @@ class Projection:
             model = model._replace(mean=mean + low if low.size else mean)
         engine.project(rows, model, self._operation, out)
 
-    def _is_long(self, count: int, m: int) -> bool:
-        return bool(m * self._p > (_LONG_TABLE if count >= _FEW_ITEMS else _LONG_TABLE // 4))
-
     def _apply_to_sparse(self, matrix: Any, own: Origin) -> Array:
         self._check_columns(matrix)
         xp, (n, p), fit = namespace(matrix.data), matrix.shape, self._fit
         with origin_of(None, matrix.data).working():
             if self._operation != Operation.SCORES or fit.components.ndim > 2 or not n:
-                spans = spans_of(n, max(1, _LONG_TABLE * 16 // p)) or [slice(0, 0)]
+                spans = spans_of(n, max(1, _DENSE_ENTRIES // p)) or [slice(0, 0)]
                 parts = [self.apply(matrix[span].toarray(), own) for span in spans]
-                return xp.concatenate(parts, axis=-1 if self._is_number else -2)
+                return xp.concatenate(parts, axis=-2 if self._pairing.last_axis else -1)
             with np.errstate(all="ignore"):
                 model = self._make_model(Fit._make([move(array[None], xp) for array in fit]))
                 columns = (model.components / model.scale[:, None] * model.weights[:, :, None])[
@@ -209,11 +193,11 @@ class Projection:
         )
         if not len(rows.shape) or rows.shape[-1] != expected:
             raise ValueError(
-                f"{self._name} has shape {rows.shape}; its last axis must have length {expected}, "
-                f"the number of {unit}."
+                f"{self._pairing.name} has shape {rows.shape}; its last axis must have length "
+                f"{expected}, the number of {unit}."
             )
 
-    def _run(self, piece: _Piece, engine: Engine) -> None:
+    def _run(self, piece: Piece, engine: Engine) -> None:
         xp, home = engine.xp, namespace(piece.out)
 
         def work(span: slice) -> None:
@@ -226,102 +210,6 @@ class Projection:
                 engine.deliver({"out": window}, lambda arrays: np.copyto(target, arrays["out"]))
 
         engine.for_each_tile(work)
-
-    def _fits_for(self, leading: tuple[int, ...]) -> tuple[tuple[int, ...], Callable[[slice], Fit]]:
-        """Return the shape that the batch and the tables share, and a reader of its PCAs."""
-        shape = own = self._fit.components.shape[:-2]
-        if leading and leading != own:
-            try:
-                shape = np.broadcast_shapes(own, leading)
-            except ValueError:
-                raise ValueError(
-                    f"{self._name} holds tables in the shape {leading}, but the result has shape "
-                    f"{own}; pass one table for each item, or one table for all."
-                ) from None
-        if not own:
-            only = Fit._make([array[None] for array in self._fit])
-            return shape, lambda span: only
-        if len(shape) == 1 and shape == own:
-            fit = self._fit
-            return shape, lambda span: Fit._make([array[span] for array in fit])
-        axes = len(own)
-        stacks = [
-            Stack(spread(array, shape + array.shape[axes:]), array.ndim - axes)
-            for array in self._fit
-        ]
-        return shape, lambda span: Fit._make([stack[span] for stack in stacks])
-
-    def _plan_array(self, array: Array, dtype: Any) -> tuple[Array, list[_Piece]]:
-        tables = array if array.ndim > 1 else array[None]
-        m, width = tables.shape[-2:]
-        shape, fits = self._fits_for(tables.shape[:-2])
-        stack = Stack(spread(tables, (*shape, m, width)), 2)
-        out = allocate(namespace(array), (math.prod(shape), m, self._columns), dtype)
-        if not self._is_long(stack.n_items, m):
-            pieces = [
-                _Piece(
-                    ReadPart(stack.n_items, (m, width), stack.__getitem__, stack.is_flat), fits, out
-                )
-            ]
-        else:
-            spans = (slice(i, i + 1) for i in range(len(out)))
-            pieces = [
-                piece
-                for item in spans
-                for piece in self._blocks(stack[item][0], fits(item), out[item][0])
-            ]
-        result = out.reshape(shape + array.shape[-2:-1] + (self._columns,) * (not self._is_number))
-        return result, pieces
-
-    def _blocks(self, table: Array, fit: Fit, out: Array) -> Iterator[_Piece]:
-        m, width = table.shape
-        # An odd number of rows keeps the blocks from sharing cache sets.
-        step = max(32, _BLOCK_ELEMENTS // self._p) | 1
-        for start, count, size in (0, m // step, step), (m - m % step, 1, m % step):
-            rows = slice(start, start + count * size)
-            blocks = table[rows].reshape(count, size, width)
-            part = ReadPart(count, (size, width), blocks.__getitem__, True)
-            yield _Piece(part, lambda span: fit, out[rows].reshape(count, size, self._columns))
-
-    def _plan_batch(self, tables: Batch, dtype: Any) -> tuple[Any, list[_Piece]]:
-        shape, fits = self._fits_for(tables.shape)
-        if shape != tables.shape:
-            raise ValueError(
-                f"{self._name} has items in the shape {tables.shape}, but the result has shape "
-                f"{self._fit.components.shape[:-2]}; pass one table for each item."
-            )
-        if not tables.is_ragged:
-            (part,) = tables.row_parts()
-            m = part.item_shape[0]
-            out = allocate(namespace(tables.sample), (part.n_items, m, self._columns), dtype)
-            return out.reshape((*shape, m) + (self._columns,) * (not self._is_number)), [
-                _Piece(part, fits, out)
-            ]
-        every, result = fits(slice(0, shape[0])), [None] * shape[0]
-        xp = namespace(every.components)
-
-        def piece(part: ReadPart) -> _Piece:
-            places = np.arange(part.n_items) if part.places is None else part.places
-            out = allocate(
-                namespace(tables.sample), (part.n_items, part.item_shape[0], self._columns), dtype
-            )
-            lengths = tables.lengths[places].tolist()
-            for padded, i, n in zip(
-                out[..., 0] if self._is_number else out, places.tolist(), lengths, strict=True
-            ):
-                result[i] = padded[:n]
-            return _Piece(
-                part,
-                lambda span: Fit._make([per_item(a, move(places[span], xp)) for a in every]),
-                out,
-            )
-
-        return result, [piece(part) for part in tables.row_parts()]
-
-
-def _plan_few(source: tuple[Projection, Array]) -> _Few | None:
-    projection, rows = source
-    return projection.plan_few(rows)
 
 
 def _in_dtype(mean: Array, dtype: np.dtype[Any]) -> Array:

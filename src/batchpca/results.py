@@ -11,12 +11,13 @@ import numpy as np
 from batchpca import libraries
 from batchpca.alignment import signs_along_batch, signs_towards
 from batchpca.arguments import check_choice, check_flag, is_integer
-from batchpca.arrays import Array, is_list_of, move, namespace
+from batchpca.arrays import Array, move, namespace
 from batchpca.batches.groups import Groups
 from batchpca.batches.one_table import OneTable
 from batchpca.batches.table_list import TableList
 from batchpca.foreign import as_cupy_array, holds_exactly, host_kind_of, is_on_device
 from batchpca.frames import Names, Wanted, places_among, places_of, read_frame
+from batchpca.inputs import is_list_of
 from batchpca.numerics.model import Fit, scales
 from batchpca.origin import Origin, origin_of, read_array
 from batchpca.projection import Projection

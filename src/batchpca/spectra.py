@@ -5,10 +5,11 @@ from typing import Any
 
 import numpy as np
 
-from batchpca.arrays import Stack, as_real_arrays, common_dtype, is_list_of, one_for_all
+from batchpca.arrays import Stack, one_for_all
 from batchpca.batches.base import ReadPart
 from batchpca.batches.padding import padded_parts
 from batchpca.frames import check_same_items
+from batchpca.inputs import as_real_arrays, common_dtype, is_list_of
 from batchpca.origin import origin_of, read_array
 from batchpca.plans import MOST_COMPARED
 from batchpca.status import Status, at_label

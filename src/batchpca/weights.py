@@ -6,8 +6,9 @@ from typing import Any
 import numpy as np
 
 from batchpca import threads
-from batchpca.arrays import Array, Stack, as_real_array, move, namespace, perhaps
+from batchpca.arrays import Array, Stack, move, namespace, perhaps
 from batchpca.frames import Names, check_same_rows
+from batchpca.inputs import as_real_array
 from batchpca.numerics.tile import spans_of
 
 _BLOCK_ELEMENTS = 2**19

@@ -14,9 +14,10 @@ from batchpca_kernels.common.ops import Flag, Value, Values, any_item, select
 from batchpca_kernels.common.resolution import resolved_share
 from batchpca_kernels.common.signs import fix_sign
 from batchpca_kernels.common.sorting import sort_ascending
+from batchpca_kernels.cpu.access import group_at
 from batchpca_kernels.cpu.buffer import narrow, part, wide
 from batchpca_kernels.cpu.compiler import Array, Call, Input, Output, Scratch, helper, kernel
-from batchpca_kernels.cpu.transfer import flag_unless, group_at, per_item, write_run
+from batchpca_kernels.cpu.transfer import flag_unless, per_item, write_run
 from batchpca_kernels.cpu.vector import NARROW, PARTS, WIDE, repeated
 from batchpca_kernels.records import Bounds
 

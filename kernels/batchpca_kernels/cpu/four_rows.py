@@ -1,8 +1,11 @@
-"""Products of four neighbouring rows with one axis, which they load once between them."""
+"""Products of four neighbouring rows with axes, which they load once between them."""
 
 from typing import Any
 
-from batchpca_kernels.common.ops import Values
+import numpy as np
+
+from batchpca_kernels.common.ops import Value, Values
+from batchpca_kernels.common.products import add_multiple
 from batchpca_kernels.cpu.compiler import inlined
 from batchpca_kernels.cpu.vector import repeated
 
@@ -21,12 +24,37 @@ def dots(rows: Values, origin: Values, axis: Values, length: int) -> Any:
 
 
 @inlined
+def paired_dots(rows: Values, axes: Values, length: int) -> Any:
+    """Return each row times the first of the `axes`, and then times the second."""
+    zero = repeated(0.0)
+    first = second = (zero, zero, zero, zero)
+    for j in range(length):
+        row = rows[j], rows[length + j], rows[2 * length + j], rows[3 * length + j]
+        first, second = (
+            add_multiple(first, axes[j], row),
+            add_multiple(second, axes[length + j], row),
+        )
+    return first, second
+
+
+@inlined
 def subtract_combinations(rows: Values, axes: Values, k: int, length: int, scores: Any) -> None:
     """Subtract from each row its k `scores` times the `axes`."""
     for j in range(length):
         r0, r1, r2, r3 = rows[j], rows[length + j], rows[2 * length + j], rows[3 * length + j]
         for c in range(k):
             entry = axes[c * length + j]
-            r0, r1 = r0 - scores[c] * entry, r1 - scores[k + c] * entry
-            r2, r3 = r2 - scores[2 * k + c] * entry, r3 - scores[3 * k + c] * entry
+            r0, r1 = r0 - scores[np.uint64(c)] * entry, r1 - scores[np.uint64(k + c)] * entry
+            r2 -= scores[np.uint64(2 * k + c)] * entry
+            r3 -= scores[np.uint64(3 * k + c)] * entry
         rows[j], rows[length + j], rows[2 * length + j], rows[3 * length + j] = r0, r1, r2, r3
+
+
+@inlined
+def squares(values: Values, factors: Values, length: int) -> Value:
+    """Return the sum of the squares of one row times `factors`."""
+    total = repeated(0.0)
+    for j in range(length):
+        value = values[j] * factors[j]
+        total += value * value
+    return total

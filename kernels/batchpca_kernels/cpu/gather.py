@@ -5,8 +5,9 @@ from typing import Any
 import numpy as np
 
 from batchpca_kernels.common.ops import Values
+from batchpca_kernels.cpu.access import group_at, picked_at, prefetch
 from batchpca_kernels.cpu.compiler import Array, helper
-from batchpca_kernels.cpu.transfer import group_at, picked_at, prefetch, read_short_run
+from batchpca_kernels.cpu.transfer import read_short_run
 from batchpca_kernels.cpu.vector import NARROW
 
 _LINE_BYTES = 64
@@ -17,11 +18,13 @@ _CACHED_BYTES = 2**19
 
 
 @helper
-def locate(table: Array, picks: Any, first: int, start: int, rows: int, offsets: Array) -> None:
+def locate(
+    table: Array, picks: Any, first: int, start: int, rows: int, is_dealt: bool, offsets: Array
+) -> None:
     """Store the offsets of some rows of a group's items, and start to fetch those rows.
 
     `picks` holds a list of row numbers, and where each item starts in it and how long it is. Past
-    its end, an item repeats its first row.
+    its end, an item repeats its first row. If it `is_dealt`, the lanes share one item's rows.
     """
     numbers, starts, counts = picks
     (n, p), (row_step, step), base = table.shape, table.strides, group_at(table, 0)
@@ -31,11 +34,12 @@ def locate(table: Array, picks: Any, first: int, start: int, rows: int, offsets:
     stride = max(1, _LINE_BYTES // max(1, abs(step)))
     between = (min(p, _MOST_FETCHED) - 2) // stride
     for lane in range(NARROW):
-        item = min(first + lane, len(starts) - 1)
+        item = min(first if is_dealt else first + lane, len(starts) - 1)
+        at = start + lane * rows if is_dealt else start
         begin, count = starts[item], int(counts[min(item, len(counts) - 1)])
         for r in range(rows):
             # Unsigned indices spare numba's test for negative ones.
-            offset = numbers[np.uint64(begin + (start + r if start + r < count else 0))] * row_step
+            offset = numbers[np.uint64(begin + (at + r if at + r < count else 0))] * row_step
             offsets[np.uint64(r * NARROW + lane)] = offset
             if is_far:
                 prefetch(base, 0, offset)

@@ -2,8 +2,8 @@
 
 import numpy as np
 
+from batchpca_kernels.cpu.access import group_at, prefetch
 from batchpca_kernels.cpu.compiler import Array, Input, kernel
-from batchpca_kernels.cpu.transfer import group_at, prefetch
 
 # Fibonacci hashing: the high bits of a product with 2**64 over the golden ratio.
 _MULTIPLIER = np.uint64(0x9E3779B97F4A7C15)

@@ -4,9 +4,10 @@ import math
 
 from batchpca_kernels.common.metrics import is_ordinary
 from batchpca_kernels.common.ops import Value, positive, power_of_two_below
+from batchpca_kernels.cpu.access import group_at, write_one
 from batchpca_kernels.cpu.buffer import narrow
 from batchpca_kernels.cpu.compiler import Array, Call, Input, Output, Scratch, inlined, kernel
-from batchpca_kernels.cpu.transfer import flag_unless, group_at, lead, read_run, write_one
+from batchpca_kernels.cpu.transfer import flag_unless, lead, read_run
 from batchpca_kernels.cpu.vector import NARROW, exponent, repeated
 from batchpca_kernels.records import Bounds
 

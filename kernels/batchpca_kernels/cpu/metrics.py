@@ -5,6 +5,7 @@ from typing import Any
 from batchpca_kernels.common import metrics
 from batchpca_kernels.common.ops import Value, Values, any_item, select
 from batchpca_kernels.common.sorting import any_rises, make_descending, reverse
+from batchpca_kernels.cpu.access import group_at, prefetch, read_along, read_one, write_one
 from batchpca_kernels.cpu.buffer import narrow
 from batchpca_kernels.cpu.compiler import (
     Array,
@@ -19,17 +20,12 @@ from batchpca_kernels.cpu.compiler import (
 from batchpca_kernels.cpu.transfer import (
     LEAD_BYTES,
     flag_unless,
-    group_at,
     lead,
     per_item,
-    prefetch,
-    read_along,
-    read_one,
     read_run,
-    write_one,
     write_run,
 )
-from batchpca_kernels.cpu.vector import NARROW, lane_sum, repeated
+from batchpca_kernels.cpu.vector import NARROW, lane_numbers, lane_sum, repeated
 from batchpca_kernels.records import Bounds
 
 
@@ -39,9 +35,7 @@ def _sum_tails(group: Any, start: int, count: int, step: int, to_head: int, sums
 
     This runs along each spectrum, because most of a long one need never be transposed.
     """
-    for lane in range(NARROW):
-        sums[lane] = lane
-    is_new = narrow(sums)[0] >= -count % NARROW
+    is_new = lane_numbers() >= -count % NARROW
     zero = repeated(0.0)
     out_of_order = zero > 0.0
     for lane in range(NARROW):

@@ -9,9 +9,10 @@ from typing import Any
 import numpy as np
 
 from batchpca_kernels.common.ops import Values
+from batchpca_kernels.cpu.access import group_at, prefetch, read_along
 from batchpca_kernels.cpu.buffer import narrow
 from batchpca_kernels.cpu.compiler import KEPT, Array, Input, Scratch, helper, inlined, kernel
-from batchpca_kernels.cpu.transfer import group_at, prefetch, read_along, read_run
+from batchpca_kernels.cpu.transfer import read_run
 from batchpca_kernels.cpu.vector import NARROW, repeated
 
 # Three panels stay in the nearest cache. With the row between means, the pitch is odd.

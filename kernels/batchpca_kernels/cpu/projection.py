@@ -1,11 +1,12 @@
 """Fitted PCAs applied to short rows, with an item in each lane."""
 
-from batchpca_kernels.common.ops import Value, Values
+from batchpca_kernels.common.ops import Values
 from batchpca_kernels.cpu import four_rows
+from batchpca_kernels.cpu.access import group_at
 from batchpca_kernels.cpu.buffer import narrow
 from batchpca_kernels.cpu.compiler import Array, Call, Input, Output, Scratch, inlined, kernel
-from batchpca_kernels.cpu.transfer import group_at, per_item, read_rows, read_run, write_run
-from batchpca_kernels.cpu.vector import NARROW, repeated
+from batchpca_kernels.cpu.transfer import per_item, read_rows, read_run, write_run
+from batchpca_kernels.cpu.vector import NARROW
 from batchpca_kernels.records import Operation
 
 _BLOCK_ELEMENTS = 192
@@ -32,15 +33,6 @@ def _score(
         for c in range(k):
             at, sums = r * k + c, four_rows.dots(rows[r * p :], mean, axes[c * p :], p)
             out[at], out[at + k], out[at + 2 * k], out[at + 3 * k] = sums
-
-
-@inlined
-def _squares(values: Values, factors: Values, length: int) -> Value:
-    total = repeated(0.0)
-    for j in range(length):
-        value = values[j] * factors[j]
-        total += value * value
-    return total
 
 
 @kernel
@@ -101,9 +93,9 @@ def _project(
                         block[r * p :], components, k, p, scores[r * k :]
                     )
                 for r in range(some):
-                    results[r] = distance = _squares(block[r * p :], scale, p)
+                    results[r] = distance = four_rows.squares(block[r * p :], scale, p)
                     if operation != _ERRORS:
-                        distance += _squares(scores[r * k :], weights, k)
+                        distance += four_rows.squares(scores[r * k :], weights, k)
                         results[r] = constant - 0.5 * distance
             write_run(results, some * columns, group_at(out, first), start * columns)
 

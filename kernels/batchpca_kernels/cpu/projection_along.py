@@ -1,12 +1,33 @@
 """Fitted PCAs applied to long rows, with the lanes along the features and four rows at a time."""
 
+from typing import Any
+
 import numpy as np
 
+from batchpca_kernels.common.ops import Values, select
 from batchpca_kernels.cpu import four_rows
+from batchpca_kernels.cpu.access import (
+    entries_at,
+    group_at,
+    itemsize_of,
+    prefetch,
+    read_along,
+    read_one,
+    read_some,
+    write_some,
+)
 from batchpca_kernels.cpu.buffer import narrow
-from batchpca_kernels.cpu.compiler import Array, Call, Input, Output, Scratch, helper, kernel
-from batchpca_kernels.cpu.transfer import group_at, prefetch, read_along, read_first
-from batchpca_kernels.cpu.vector import NARROW, lane_sum, repeated
+from batchpca_kernels.cpu.compiler import (
+    Array,
+    Call,
+    Input,
+    Output,
+    Scratch,
+    helper,
+    inlined,
+    kernel,
+)
+from batchpca_kernels.cpu.vector import NARROW, lane_numbers, lane_sum, lane_sums, repeated
 from batchpca_kernels.records import Operation
 
 _SCORES, _ROWS, _ERRORS, _ = map(int, Operation)
@@ -14,17 +35,36 @@ _LEAD_BYTES = 4096
 
 
 @helper
-def _copy(array: Array, item: int, offset: int, length: int, target: Array, start: int) -> None:
-    """Copy `length` numbers along the last axis, from `offset` bytes into an item."""
-    group, step = group_at(array, item), array.strides[-1]
-    if step == array.itemsize and length >= NARROW:
-        for block in range(0, length, NARROW):
-            j = min(block, length - NARROW)
-            prefetch(group, 0, offset + j * step + _LEAD_BYTES)
-            narrow(target[start + j :])[0] = read_along(group, 0, offset + j * step)
+def _read(
+    item: Any, offset: int, step: int, length: int, origin: Values, factors: Values, target: Values
+) -> None:
+    """Store `length` numbers less `origin`, times `factors`. The lanes past them read as zero."""
+    whole, size = length // NARROW, NARROW * step
+    if step == itemsize_of(item):
+        for j in range(whole):
+            prefetch(item, 0, offset + j * size + _LEAD_BYTES)
+            target[j] = (read_along(item, 0, offset + j * size) - origin[j]) * factors[j]
+        if length % NARROW:
+            last = read_some(item, offset + whole * size, length % NARROW)
+            target[whole] = (last - origin[whole]) * factors[whole]
     else:
-        for j in range(length):
-            target[np.uint64(start + j)] = read_first(group, offset + j * step)
+        for j in range((length + NARROW - 1) // NARROW):
+            left = length - j * NARROW
+            numbers = read_one(entries_at(item, offset + j * size, step, left), 0)
+            target[j] = (select(lane_numbers() < left, numbers, 0.0) - origin[j]) * factors[j]
+
+
+@inlined
+def _read_vector(array: Array, item: int, zeros: Values, ones: Values, target: Values) -> None:
+    _read(group_at(array, item), 0, array.strides[1], array.shape[1], zeros, ones, target)
+
+
+@inlined
+def _store_scores(sums: Any, c: int, k: int, spare: Array, scores: Array) -> None:
+    narrow(spare)[0] = lane_sums(sums[0], sums[1], sums[2], sums[3])
+    # Unsigned indices spare numba's test for negative ones.
+    scores[np.uint64(c)], scores[np.uint64(k + c)] = spare[0], spare[1]
+    scores[np.uint64(2 * k + c)], scores[np.uint64(3 * k + c)] = spare[2], spare[3]
 
 
 @kernel
@@ -40,72 +80,81 @@ def _project(
     constants: Input,
     out: Output,
 ) -> None:
-    rows, axes, scores = narrow(buffers[0]), narrow(buffers[1]), buffers[5]
-    mean, scale, inverse = narrow(buffers[2]), narrow(buffers[3]), narrow(buffers[4])
-    (count, m, width), (_, k, p), pitch = rows_in.shape, components_in.shape, len(buffers[2])
-    side, zeros = pitch // NARROW, narrow(buffers[6])
+    rows, axes, scores, spare = narrow(buffers[0]), narrow(buffers[1]), buffers[2], buffers[3]
+    mean, scale, inverse = narrow(buffers[4]), narrow(buffers[5]), narrow(buffers[6])
+    zeros, ones, factors = narrow(buffers[7]), narrow(buffers[8]), narrow(buffers[9])
+    (count, m, columns), (_, k, p) = out.shape, components_in.shape
+    (_, row_step, step), side, size = rows_in.strides, (p + NARROW - 1) // NARROW, out.itemsize
     for j in range(side):
-        # The lanes past the last feature must add nothing.
-        mean[j], scale[j], zeros[j] = 0.0, 1.0, 0.0
-    for c in range(k):
-        axes[c * side + side - 1] = 0.0
+        zeros[j], ones[j] = 0.0, 1.0
+    # Rows past the last keep older numbers, which must not be slow subnormal ones.
+    for j in range(4 * side):
+        rows[j] = 0.0
+    for j in range(len(scores)):
+        scores[j] = 0.0
     for item in range(count):
-        for c in range(k if item < len(components_in) else 0):
-            _copy(components_in, item, c * components_in.strides[1], p, buffers[1], c * pitch)
-        _copy(mean_in, item, 0, p, buffers[2], 0)
-        if item < len(scale_in):
-            _copy(scale_in, item, 0, p, buffers[3], 0)
-            for j in range(side):
-                inverse[j] = 1.0 / scale[j]
         weights = weights_in[min(item, len(weights_in) - 1)]
+        if item < len(scale_in):
+            _read_vector(scale_in, item, zeros, ones, scale)
+            for j in range(side):
+                inverse[j] = 1.0 / select(scale[j] == 0.0, 1.0, scale[j])
+        if item < len(components_in):
+            _read_vector(mean_in, item, zeros, ones, mean)
+            own, (_, axis_step, entry_step) = group_at(components_in, item), components_in.strides
+            for c in range(k):
+                _read(own, c * axis_step, entry_step, p, zeros, ones, axes[c * side :])
+                for j in range(side if operation == _SCORES and weights[c] != 1.0 else 0):
+                    axes[c * side + j] *= weights[c]
+        for j in range(side if operation > _ROWS else 0):
+            noise_weight = noise_weights[min(item, len(noise_weights) - 1)]
+            factors[j] = scale[j] if operation == _ERRORS else repeated(noise_weight)
+        source, target = group_at(rows_in, item), group_at(out, item)
         for start in range(0, m, 4):
-            some = min(4, m - start)
-            for r in range(4):
-                rows[r * side + side - 1] = 0.0
-                offset = min(start + r, m - 1) * rows_in.strides[1]
-                if operation == _ROWS:
-                    _copy(rows_in, item, offset, width, scores, r * k)
-                else:
-                    _copy(rows_in, item, offset, width, buffers[0], r * pitch)
-            for r in range(4):
-                row = rows[r * side :]
-                for j in range(side):
-                    row[j] = (
-                        (row[j] - mean[j]) * inverse[j] if operation != _ROWS else repeated(0.0)
+            some, at = min(4, m - start), start * columns * size
+            if operation == _ROWS:
+                for r in range(some):
+                    _read(
+                        source,
+                        (start + r) * row_step,
+                        step,
+                        k,
+                        zeros,
+                        ones,
+                        narrow(scores[r * k :]),
                     )
-            if operation != _ROWS:
-                for c in range(k):
-                    sums = four_rows.dots(rows, zeros, axes[c * side :], side)
-                    scores[c], scores[k + c] = lane_sum(sums[0]), lane_sum(sums[1])
-                    scores[2 * k + c], scores[3 * k + c] = lane_sum(sums[2]), lane_sum(sums[3])
-            if operation != _SCORES:
+                for j in range(4 * side):
+                    rows[j] = 0.0
                 four_rows.subtract_combinations(rows, axes, k, side, scores)
+                for r in range(some):
+                    for j in range(side):
+                        row = mean[j] - rows[r * side + j] * scale[j]
+                        write_some(row, target, at + (r * p + j * NARROW) * size, p - j * NARROW)
+                continue
             for r in range(some):
-                row, target = rows[r * side :], out[item, start + r]
-                if operation == _SCORES:
+                _read(source, (start + r) * row_step, step, p, mean, inverse, rows[r * side :])
+            for c in range(0, k - 1, 2):
+                first, second = four_rows.paired_dots(rows, axes[c * side :], side)
+                _store_scores(first, c, k, spare, scores)
+                _store_scores(second, c + 1, k, spare, scores)
+            if k % 2:
+                last = four_rows.dots(rows, zeros, axes[(k - 1) * side :], side)
+                _store_scores(last, k - 1, k, spare, scores)
+            if operation == _SCORES:
+                for j in range(0, some * k, NARROW):
+                    write_some(narrow(scores)[j // NARROW], target, at + j * size, some * k - j)
+                continue
+            four_rows.subtract_combinations(rows, axes, k, side, scores)
+            for r in range(some):
+                distance = lane_sum(four_rows.squares(rows[r * side :], factors, side))
+                if operation != _ERRORS:
                     for c in range(k):
-                        target[c] = scores[r * k + c] * weights[c]
-                elif operation == _ROWS:
-                    for j in range(side):
-                        row[j] = mean[j] - row[j] * scale[j]
-                    for j in range(p):
-                        target[np.uint64(j)] = buffers[0][np.uint64(r * pitch + j)]
-                else:
-                    noise_weight = repeated(noise_weights[min(item, len(noise_weights) - 1)])
-                    squares = repeated(0.0)
-                    for j in range(side):
-                        left = row[j] * (scale[j] if operation == _ERRORS else noise_weight)
-                        squares += left * left
-                    distance = lane_sum(squares)
-                    if operation != _ERRORS:
-                        for c in range(k):
-                            distance += (scores[r * k + c] * weights[c]) ** 2
-                        distance = constants[min(item, len(constants) - 1)] - 0.5 * distance
-                    target[0] = distance
+                        distance += (scores[r * k + c] * weights[c]) ** 2
+                    distance = constants[min(item, len(constants) - 1)] - 0.5 * distance
+                out[item, start + r, 0] = distance
 
 
 def projector(k: int, p: int, operation: Operation, scratch: Scratch) -> Call:
-    """Return `project(rows, *model, out)`."""
-    pitch = p + -p % NARROW
-    sizes = 4 * pitch, k * pitch, pitch, pitch, pitch, 4 * k, pitch
-    return _project.bind(int(operation), scratch.take("project along", sizes))
+    """Return `project(rows, *model, out)`, for an `out` whose items are contiguous."""
+    side = -(-p // NARROW)
+    sizes = 4 * side, k * side, 4 * k // NARROW + 2, 1, *[side] * 6
+    return _project.bind(int(operation), scratch.take("project along", sizes, NARROW))

@@ -179,6 +179,16 @@ def _lower_repeated(context: Any, builder: Any, call: Any, args: Any) -> Any:
     return as_vector(context, builder, args[0], call.args[0], NARROW)
 
 
+def lane_numbers() -> Value:
+    """Return 0, 1, 2 and so on, in NARROW lanes."""
+    raise NotImplementedError("only compiled code can call this")
+
+
+@define(lane_numbers, result=lambda: Vector(NARROW))
+def _lower_lane_numbers(context: Any, builder: Any, call: Any, args: Any) -> Any:
+    return ir.VectorType(DOUBLE, NARROW)([float(lane) for lane in range(NARROW)])
+
+
 def exponent(value: Value) -> Value:
     """Return the whole part of the base-2 logarithm of a positive, normal number."""
     raise NotImplementedError("only compiled code can call this")
@@ -205,6 +215,24 @@ def _lower_lane_sum(context: Any, builder: Any, call: Any, args: Any) -> Any:
             shuffle(builder, x, x, range(half)), shuffle(builder, x, x, range(half, 2 * half))
         )
     return builder.extract_element(x, INT32(0))
+
+
+def lane_sums(a: Value, b: Value, c: Value, d: Value) -> Value:
+    """Return the four sums over the lanes, in the first four lanes."""
+    raise NotImplementedError("only compiled code can call this")
+
+
+@define(lane_sums, *[Vector] * 4, result=lambda *vectors: vectors[0])
+def _lower_lane_sums(context: Any, builder: Any, call: Any, args: Any) -> Any:
+    def paired(x: Any, y: Any, span: int) -> Any:
+        """Add lanes that are `span` apart, with those of x and y in turn."""
+        low = [NARROW + j - span if j & span else j for j in range(NARROW)]
+        return builder.fadd(
+            shuffle(builder, x, y, low), shuffle(builder, x, y, [j + span for j in low])
+        )
+
+    sums = paired(paired(args[0], args[1], 1), paired(args[2], args[3], 1), 2)
+    return sums if NARROW == 4 else paired(sums, sums, 4)
 
 
 @define(by_precision, Vector, types.UniTuple, result=lambda like, pair: types.float64)

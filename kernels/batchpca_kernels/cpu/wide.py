@@ -8,17 +8,11 @@ from batchpca_kernels.common.ops import Flag, Value, Values, filled, inverse_sqr
 from batchpca_kernels.common.products import padded
 from batchpca_kernels.common.scaling import deviation, standardizer
 from batchpca_kernels.common.signs import fix_sign
+from batchpca_kernels.cpu.access import group_at
 from batchpca_kernels.cpu.buffer import narrow
 from batchpca_kernels.cpu.compiler import Array, Call, Input, Output, Scratch, helper, kernel
 from batchpca_kernels.cpu.products import add_products
-from batchpca_kernels.cpu.transfer import (
-    flag_unless,
-    group_at,
-    per_item,
-    read_rows,
-    read_run,
-    write_run,
-)
+from batchpca_kernels.cpu.transfer import flag_unless, per_item, read_rows, read_run, write_run
 from batchpca_kernels.cpu.vector import NARROW
 
 _BLOCK_COLUMNS = 64

@@ -7,10 +7,11 @@ from batchpca_kernels.common.centring import centre_column
 from batchpca_kernels.common.jacobi import orthogonalise
 from batchpca_kernels.common.ops import filled, power_of_two_below
 from batchpca_kernels.common.sorting import sort_ascending
+from batchpca_kernels.cpu.access import group_at
 from batchpca_kernels.cpu.buffer import narrow
 from batchpca_kernels.cpu.compiler import Array, Input, Output, Scratch, kernel
 from batchpca_kernels.cpu.eigen import write_values
-from batchpca_kernels.cpu.transfer import flag_unless, group_at, per_item, read_rows
+from batchpca_kernels.cpu.transfer import flag_unless, per_item, read_rows
 from batchpca_kernels.cpu.vector import NARROW
 from batchpca_kernels.cpu.wide import write_orthonormal
 from batchpca_kernels.records import Bounds

@@ -9,8 +9,8 @@ import numpy as np
 from batchpca import loading, threads
 from batchpca.arrays import Array, namespace
 from batchpca.backends.cpu_costs import lane_workers, lanes_win, projects_along_rows
-from batchpca.backends.host_linalg import PARTIAL_SOLVER
 from batchpca.backends.lapack import NumpyEngine, helping_kernels
+from batchpca.backends.partial_solver import PARTIAL_SOLVER
 from batchpca.backends.protocol import Engine, Job
 from batchpca.origin import on_current_stream
 from batchpca.precision import FLOAT64, kernels_read

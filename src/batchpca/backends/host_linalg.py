@@ -1,9 +1,6 @@
 """BLAS and LAPACK, with the blocks of one large table spread over the cores."""
 
 import contextlib
-import ctypes
-import functools
-import importlib.util
 from collections.abc import Callable, Hashable, Sequence, Set
 from typing import Any
 
@@ -11,18 +8,18 @@ import numpy as np
 
 from batchpca import loading, threads
 from batchpca.arrays import Array, dots
+from batchpca.backends.partial_solver import PARTIAL_SOLVER, load_partial_solver, partial_eigh
 from batchpca.numerics.linalg import LinearAlgebra
 from batchpca.numerics.moments import Scatter, difference
-from batchpca.numerics.solving import power_of_two
-from batchpca.numerics.sparse import SparseTable
+from batchpca.numerics.sparse_table import SparseTable
 from batchpca.numerics.tile import Lazy, Tile, spans_of
 from batchpca.precision import kernels_read
 from batchpca.threads import Sum
 from batchpca_kernels.limits import DETERMINANT_TOLERANCE, SAFE_SMALLEST
 
-# Up to here each lane takes a segment of the rows, and then a feature. Beyond that, a matrix for
+# Up to here each lane takes some of the rows, and then a feature. Beyond that, a matrix for
 # each thread is too large, and BLAS shares one.
-_MOST_SEGMENT_FEATURES = 56
+_MOST_DEALT_FEATURES = 56
 _MOST_LANE_FEATURES = 1536
 _LANE_BLOCK_ENTRIES = 2**20
 _FEWEST_LANE_ROWS = 8
@@ -32,9 +29,6 @@ LONG_TABLE = 2**13
 """A table of this many entries repays a kernel call of its own."""
 # A thread holds its sum, the next term and a temporary, and a block of rows.
 _COPIES, _BLOCK_BYTES = 3, 2**22
-PARTIAL_SOLVER = "dsyevx"
-"""It counts as a kernel, since it must be loaded."""
-_SMALLEST_PARTIAL_ORDER, _MOST_PARTIAL_SHARE = 96, 0.1
 # Up to here, one eigenproblem gains little from BLAS's threads.
 LARGEST_SERIAL_ORDER = 1024
 _SPARSE_COLUMNS = 64
@@ -81,50 +75,11 @@ def _nearly_orthogonal(rows: Array) -> Array:
     return None
 
 
-def suits_partial_solver(order: int, count: int) -> bool:
-    return (
-        order >= _SMALLEST_PARTIAL_ORDER and count <= _MOST_PARTIAL_SHARE * order and _has_scipy()
-    )
-
-
-@functools.cache
-def _has_scipy() -> bool:
-    return importlib.util.find_spec("scipy") is not None
-
-
-@functools.cache
-def _partial_solver() -> Callable[..., None]:
-    """Return SciPy's dsyevx itself: its Python wrapper holds the GIL, which blocks Ctrl-C."""
-    module = loading.load("scipy.linalg.cython_lapack").__name__
-    address = loading.load("numba.extending").get_cython_function_address(module, PARTIAL_SOLVER)
-    threads.single_threaded_blas.look_again()
-    return ctypes.CFUNCTYPE(None, *[ctypes.c_void_p] * 20)(address)
-
-
-def _partial_eigh(matrix: Array, count: int) -> tuple[Array, Array] | None:
-    order, room = len(matrix), 128 * len(matrix)
-    # LAPACK's own scaling leaves a tiny matrix so small that close eigenvalues lose digits.
-    unit = power_of_two(matrix.diagonal().max())
-    values, vectors = np.empty(order), np.empty((count, order))
-    found, info, zero = np.zeros(1, np.intc), np.zeros(1, np.intc), np.zeros(1)
-    n, first, length = np.array([[order], [order - count + 1], [room]], np.intc)
-    arguments = [
-        *np.array([[b"V"], [b"I"], [b"L"]]),  # with vectors, chosen by index, lower triangle
-        *(n, np.multiply(matrix, 1 / unit, order="C"), n),
-        *(zero, zero, first, n, zero),  # unused bounds, the indices, the default tolerance
-        *(found, values, vectors, n),
-        *(np.empty(room), length, np.empty(5 * order, np.intc), np.empty(order, np.intc), info),
-    ]
-    _partial_solver()(*(argument.ctypes.data for argument in arguments))
-    return None if info[0] or found[0] != count else (values[:count][::-1] * unit, vectors[::-1])
-
-
 def moments_kernel(p: int, dtype: np.dtype[Any]) -> Hashable:
     """Return a name for the kernel that sums one long table, or None if there is none."""
     if p > _MOST_LANE_FEATURES or not kernels_read(dtype):
         return None
-    # Segments are tables to the lanes.
-    return ("tables", dtype, False) if p <= _MOST_SEGMENT_FEATURES else ("panels", dtype)
+    return ("tables", dtype, False) if p <= _MOST_DEALT_FEATURES else ("panels", dtype)
 
 
 class Lapack(LinearAlgebra):
@@ -133,7 +88,7 @@ class Lapack(LinearAlgebra):
         self._cores, self._kernels = cores, kernels
         self.has_leading = PARTIAL_SOLVER in kernels
         if self.has_leading:
-            _partial_solver()
+            load_partial_solver()
             loading.note_loaded({PARTIAL_SOLVER})
 
     def eigh(self, matrices: Array, width: int) -> tuple[Array, Array]:
@@ -167,7 +122,7 @@ class Lapack(LinearAlgebra):
         # SciPy's BLAS has threads of its own, which would fight NumPy's for the cores.
         is_serial = len(matrix) <= LARGEST_SERIAL_ORDER and threads.can_limit_blas()
         with threads.single_threaded_blas if is_serial else contextlib.nullcontext():
-            return _partial_eigh(matrix, count)
+            return partial_eigh(matrix, count)
 
     def fold(
         self,
@@ -199,19 +154,18 @@ class Lapack(LinearAlgebra):
 
     def scatter(self, tile: Tile, reference: Array, span: slice) -> Scatter:
         (count, _, p), m = tile.data.shape, span.stop - span.start
-        is_narrow = p <= _MOST_SEGMENT_FEATURES
+        is_narrow = p <= _MOST_DEALT_FEATURES
         is_long = m >= _FEWEST_LANE_ROWS and (count == 1 or m * p >= LONG_TABLE)
-        fills_lanes = is_narrow and count >= _FEWEST_LANE_ROWS
-        if not (is_long or fills_lanes) or not self._uses_lanes(tile):
+        if not (is_long or is_narrow) or not self._uses_lanes(tile):
             return super().scatter(tile, reference, span)
-        kernels = loading.load("batchpca_kernels.cpu." + ("segments" if is_narrow else "panels"))
         rows, center = tile.rows(span), reference is not None
-        if fills_lanes:
-            means, matrices = kernels.scatter_each(rows, center)
+        if is_narrow:
+            means, matrices = loading.load("batchpca_kernels.cpu.unpacked").scatter(rows, center)
         else:
+            panels = loading.load("batchpca_kernels.cpu.panels")
             means, matrices = np.empty((count, p)), np.empty((count, p, p))
             for i, table in enumerate(rows):
-                means[i] = kernels.scatter(table, center, matrices[i])
+                means[i] = panels.scatter(table, center, matrices[i])
         loading.note_loaded({moments_kernel(p, rows.dtype)})
         if reference is not None:
             means += difference(rows[:, 0], reference[:, 0])
@@ -223,10 +177,17 @@ class Lapack(LinearAlgebra):
         add_products = loading.load("batchpca_kernels.cpu.sparse").add_products
         rows.sum_duplicates()
         columns = rows.tocsc()
-        arrays = [array for m in (rows, columns) for array in (m.indptr, m.indices, m.data)]
+        # SciPy picks either width for its indices, and each would be another kernel to compile.
+        index = np.int32 if max(rows.nnz, *rows.shape) < 2**31 else np.int64
+        arrays = [
+            array
+            for m in (rows, columns)
+            for array in (np.asarray(m.indptr, index), np.asarray(m.indices, index), m.data)
+        ]
         threads.for_each_span(
             lambda span: add_products(*arrays, span.start, span.stop, total),
             len(total),
             _SPARSE_COLUMNS,
             self._cores,
         )
+        loading.note_loaded({"sparse"})

@@ -43,7 +43,7 @@ def solver_for(job: Job, tile: Tile, options: Options, scratch: Scratch) -> Solv
 
         return of_matrices
     scatter, is_weighted = (
-        moments.scatterer(n, p, options.center, packed, scratch),
+        moments.scatterer((count, n, p), options.center, packed, scratch),
         tile.is_weighted,
     )
 

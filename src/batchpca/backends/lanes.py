@@ -9,7 +9,7 @@ import numpy as np
 
 from batchpca import loading, threads
 from batchpca.arrays import Array
-from batchpca.backends.cpu_costs import projects_along_rows
+from batchpca.backends.cpu_costs import first_share, is_tall, projects_along_rows
 from batchpca.backends.host_linalg import Lapack
 from batchpca.backends.lane_solvers import solver_for
 from batchpca.backends.lapack import HostEngine
@@ -22,6 +22,7 @@ from batchpca.precision import kernels_read
 from batchpca_kernels.cpu import measures, metrics, projection, projection_along, running
 from batchpca_kernels.cpu.compiler import KEPT, Scratch
 from batchpca_kernels.cpu.vector import NARROW, WIDE
+from batchpca_kernels.limits import rows_to_read
 from batchpca_kernels.records import (
     UNCHECKED,
     Bounds,
@@ -47,8 +48,12 @@ def _tile_length(job: Job, workers: int, is_along: bool) -> int:
     handed = 4 * job.order * (job.order + 3) * job.is_decomposition
     handed += 2 * job.copied_entries
     step = min(_TILE_BYTES // max(handed, 1), _TILE_INPUT_BYTES // (8 * job.size))
-    fewest, lanes = (1, 1) if is_along else (WIDE, NARROW)
-    share = lanes * math.ceil(job.part.n_items / lanes / workers)
+    share = job.part.n_items * first_share(job, workers)
+    # A few long tables fill the lanes one at a time.
+    is_dealt = is_tall(job) and rows_to_read(math.ceil(share), job.part.item_shape[0], NARROW)[1]
+    fewest, lanes = (1, 1) if is_along else (WIDE, 1 if is_dealt else NARROW)
+    least = lanes * math.ceil(job.part.n_items / lanes / workers)
+    share = max(least, lanes * int(share / lanes))
     return job.part.whole_granules(min(max(fewest, step - step % fewest), share))
 
 

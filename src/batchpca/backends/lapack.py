@@ -7,14 +7,8 @@ import numpy as np
 
 from batchpca import loading, threads
 from batchpca.arrays import Array, Namespace, move
-from batchpca.backends.host_linalg import (
-    LARGEST_SERIAL_ORDER,
-    LONG_TABLE,
-    PARTIAL_SOLVER,
-    Lapack,
-    moments_kernel,
-    suits_partial_solver,
-)
+from batchpca.backends.host_linalg import LARGEST_SERIAL_ORDER, LONG_TABLE, Lapack, moments_kernel
+from batchpca.backends.partial_solver import PARTIAL_SOLVER, suits_partial_solver
 from batchpca.backends.protocol import Job, sum_terms_by_reducing
 from batchpca.numerics import reduction, running
 from batchpca.numerics.linalg import LinearAlgebra
@@ -28,7 +22,7 @@ _TILE_BYTES = 2**20
 # A tile's temporary arrays are up to this many times as large as its input in float64.
 _COPIES = 8
 _SECONDS_PER_THREAD = 1e-3
-# About the most that BLAS's own threads gain on one eigenproblem.
+# About the most that BLAS's own threads gain on one large eigenproblem.
 _BLAS_SPEED_UP = 4
 # NumPy keeps the GIL during a LAPACK call whose result has no more entries than this.
 _GIL_HELD_ENTRIES = 500

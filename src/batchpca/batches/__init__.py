@@ -4,11 +4,11 @@ from typing import Any
 
 import numpy as np
 
-from batchpca.arrays import is_list_of, is_sparse
 from batchpca.batches.base import Batch
 from batchpca.batches.sparse import sparse_batch
 from batchpca.batches.stack import TableStack
 from batchpca.batches.table_list import TableList
+from batchpca.inputs import is_list_of, is_sparse
 
 
 def as_batch(data: Any) -> Batch:

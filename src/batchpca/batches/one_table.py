@@ -8,15 +8,7 @@ from typing import Any, Self
 
 import numpy as np
 
-from batchpca.arrays import (
-    Array,
-    Items,
-    Namespace,
-    move,
-    namespace,
-    per_item,
-    rows_from,
-)
+from batchpca.arrays import Array, Items, Namespace, move, namespace, per_item, rows_from
 from batchpca.batches.base import Batch, ReadPart, Site, Sizes
 from batchpca.batches.padding import similar_lengths
 from batchpca.frames import EVERY_COLUMN, Names, Wanted, places_of

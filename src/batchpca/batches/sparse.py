@@ -7,11 +7,12 @@ from typing import Any
 
 import numpy as np
 
-from batchpca.arrays import Array, Namespace, as_real_array, move, namespace
+from batchpca.arrays import Array, Namespace, move, namespace
 from batchpca.batches.base import Batch, Part, Site, Sizes
 from batchpca.batches.stack import TableStack
+from batchpca.inputs import as_real_array
 from batchpca.numerics.moments import has_hidden_digits
-from batchpca.numerics.sparse import SparseTable
+from batchpca.numerics.sparse_table import SparseTable
 from batchpca.numerics.tile import Options, Tile, Which
 from batchpca.origin import origin_of
 from batchpca.weights import check_weights

@@ -5,20 +5,11 @@ from typing import Any
 
 import numpy as np
 
-from batchpca.arrays import (
-    Array,
-    Items,
-    Namespace,
-    Stack,
-    as_real_array,
-    as_real_arrays,
-    is_list_of,
-    move,
-    namespace,
-)
+from batchpca.arrays import Array, Items, Namespace, Stack, move, namespace
 from batchpca.batches.base import Batch
 from batchpca.batches.labels import code_dtype
 from batchpca.batches.one_table import Listed, OneTable
+from batchpca.inputs import as_real_array, as_real_arrays, is_list_of
 from batchpca.libraries import is_pandas
 
 

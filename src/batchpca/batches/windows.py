@@ -21,7 +21,9 @@ from batchpca.status import Status
 
 # Up to this many steps, a window is solved afresh more quickly than it is merged.
 _LONGEST_FRESH = 16
-FEWEST_SCANNED = 2**16
+FEWEST_SCANNED = 2**19
+# What numbering a row costs, and weighing it too, in entries that are read.
+_NUMBERING, _WEIGHING = 8, 32
 _SUMMED_ROWS = 2**18
 _BESIDE_DATES = Wanted(takes_dates=True)
 
@@ -33,9 +35,9 @@ def _check_length(value: Any, name: str, n: int) -> int:
     return length
 
 
-def _is_small(batch: OneTable) -> bool:
+def _is_small(batch: OneTable, per_row: int) -> bool:
     """Whether reading each window's rows costs less than setting up a scan."""
-    return batch.shape[0] * int(batch.lengths[-1]) * batch.n_features < FEWEST_SCANNED
+    return batch.shape[0] * int(batch.lengths[-1]) * (batch.n_features + per_row) < FEWEST_SCANNED
 
 
 def _last_rows(batch: OneTable, first: int, step: int) -> Array:
@@ -66,7 +68,7 @@ class Rolling(OneTable):
     def parts(self, options: Options) -> Iterable[Part]:
         # A wide window is cheaper through its Gram matrix, and a few are cheaper by themselves.
         fresh = max(_LONGEST_FRESH * self._step, self.n_features)
-        if self._window <= fresh or self.shape[0] <= _LONGEST_FRESH or _is_small(self):
+        if self._window <= fresh or self.shape[0] <= _LONGEST_FRESH or _is_small(self, 0):
             return self.row_parts()
         return [ScannedPart(self, options, window=self._window, step=self._step)]
 
@@ -124,7 +126,8 @@ class Expanding(OneTable):
         return places * (places <= numbered(items, xp)[:, None] + self._first)
 
     def parts(self, options: Options) -> Iterable[Part]:
-        if len(self.table) >= self.n_features and not _is_small(self):
+        per_row = _NUMBERING if self._decay == 1 else _WEIGHING
+        if len(self.table) >= self.n_features and not _is_small(self, per_row):
             return [ScannedPart(self, options, skipped=self._first, decay=self._decay)]
         # The job is small, or every item is wide and far cheaper through its Gram matrix.
         if self._decay == 1:

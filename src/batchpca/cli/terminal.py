@@ -4,6 +4,8 @@ import re
 import sys
 from collections.abc import Sequence
 
+from batchpca import frames
+
 # Control characters, those that reorder or break a line, and a file name's undecodable bytes.
 _CONTROL = re.compile("[\x00-\x1f\x7f-\x9f\u2028-\u202e\u2066-\u2069\ud800-\udfff]")
 _MOST_NAMES_SHOWN = 30
@@ -22,5 +24,5 @@ def counted(count: int, noun: str) -> str:
 
 
 def listed(names: Sequence[str]) -> str:
-    more = len(names) - _MOST_NAMES_SHOWN
-    return ", ".join(names[:_MOST_NAMES_SHOWN]) + f" and {more} more" * (more > 0)
+    """Return names that are quoted already."""
+    return frames.listed(names, _MOST_NAMES_SHOWN, str)

@@ -1,5 +1,6 @@
 """One table in chunks of rows, reduced through a tree of `Moments`."""
 
+import copy
 import functools
 import math
 import operator
@@ -11,7 +12,8 @@ import numpy as np
 
 from batchpca import memory
 from batchpca.accumulator import Moments, check_room
-from batchpca.arrays import Array
+from batchpca.arrays import Array, move
+from batchpca.availability import require_cupy
 from batchpca.backends.dispatch import requested_backend
 from batchpca.batches.summarised import not_finite
 from batchpca.distributed.graphs import beside, shown, whole
@@ -23,11 +25,20 @@ _FAN_IN = 8
 _MOST_KEPT = 128
 
 
-def _chunk_moments(chunk: Array, weights: Array, nan_policy: str, number: int, start: float) -> Any:
+def _chunk_moments(
+    chunk: Array, weights: Array, nan_policy: str, backend: str, number: int, start: float
+) -> Any:
     """Return a chunk's moments or, so that the first bad chunk is the one named, its error."""
     with as_one_task():
         try:
-            return Moments().update(chunk, weights, nan_policy=nan_policy)
+            if backend == "cuda" and isinstance(chunk, np.ndarray):
+                moments = Moments().update(
+                    move(chunk, require_cupy()), weights, nan_policy=nan_policy
+                )
+                # A copy is on the host, where the result belongs.
+                return copy.copy(moments)
+            # Adding sums a small chunk here, in the task.
+            return Moments() + Moments().update(chunk, weights, nan_policy=nan_policy)
         except InvalidInputError as error:
             first_row = "" if math.isnan(start) else f", which starts at row {start:,.0f}"
             return InvalidInputError(
@@ -60,7 +71,7 @@ def solve(verb: Callable[..., Any], data: Any, options: dict[str, Any]) -> Any:
     # An empty batch checks the arguments before the work starts.
     rows = max(p, 2) if math.isnan(n) else n
     verb(np.empty((0, rows, p), data.dtype), **options | {"weights": None, "backend": "cpu"})
-    requested_backend(options["backend"])
+    backend = requested_backend(options["backend"])
     check_room(p)
     if weights is not None and math.isnan(n):
         raise ValueError("weights need known chunk sizes; call data.compute_chunk_sizes() first.")
@@ -72,7 +83,7 @@ def solve(verb: Callable[..., Any], data: Any, options: dict[str, Any]) -> Any:
         each = beside(weights, "weights", data.chunks[:1], (n,)).to_delayed()
     summarise = dask.delayed(_chunk_moments, pure=True)
     tasks = [
-        summarise(chunk, own, options["nan_policy"], number, starts[number])
+        summarise(chunk, own, options["nan_policy"], backend, number, starts[number])
         for number, (chunk, own) in enumerate(zip(chunks, each, strict=True))
     ]
     # A cluster keeps these only while they are referred to.

@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from batchpca.arrays import Array, dots, namespace
+from batchpca.arrays import Array, dots, namespace, perhaps
 from batchpca_kernels.limits import EPSILON, GRADED_SPREAD
 from batchpca_kernels.records import Model, Operation
 
@@ -62,14 +62,20 @@ def model_for(
     scale = scales(fit.deviations, True) if standardized else xp.ones((1, p))
     weights, noise_weight, constant = xp.ones((1, k)), xp.ones(1), xp.zeros(1)
     if whiten or operation == Operation.LIKELIHOODS:
-        levels, floor = _levels(fit, standardized, round_off)
-        deviations = xp.sqrt(fit.explained.astype(np.float64))
+        deviations, noise = (xp.sqrt(own, dtype=np.float64) for own in (fit.explained, fit.noise))
+        smallest = deviations[:, -1:] if whiten else xp.minimum(deviations[:, -1:], noise[:, None])
+        # No level is above this share of the first deviation, and few PCAs come near it.
+        highest = math.sqrt(p * max(round_off, _ROUND_OFF_MARGIN * p * p * EPSILON))
+        levels: Array = 0.0
+        floor: Array = 0.0
+        if not k or perhaps(smallest <= highest * deviations[:, :1]):
+            levels, floor = _levels(fit, standardized, round_off)
         if whiten:
             weights = xp.where(deviations <= levels, 0.0, 1 / deviations)
         else:
             is_kept = xp.arange(k) < fit.n_components[:, None]
             weights = xp.where(is_kept, 1 / xp.maximum(deviations, levels), 1.0)
-            noise_weight = 1 / xp.maximum(xp.sqrt(fit.noise.astype(np.float64)), floor)
+            noise_weight = 1 / xp.maximum(noise, floor)
             left = p - fit.n_components
             constant = (
                 xp.log(weights) @ xp.ones(k)

@@ -8,7 +8,7 @@ import functools
 import math
 import threading
 from collections.abc import Callable
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -187,11 +187,24 @@ def _thresholds(n: Array, p: int, seed: int) -> Array:
     )
 
 
-def parallel(ratios: Array, facts: Facts) -> Array:
-    n, p = np.broadcast_arrays(np.maximum(facts.n_samples, 2.0), np.maximum(facts.n_variables, 1))
-    thresholds = np.full((len(n), ratios.shape[1]), np.inf)
+def _shares_to_beat(n_samples: Any, n_variables: Any, length: int, seed: int) -> Array:
+    n, p = np.broadcast_arrays(np.maximum([n_samples], 2.0), np.maximum([n_variables], 1))
+    n, p = n.reshape(-1), p.reshape(-1)
+    thresholds = np.full((len(n), length), np.inf)
     for width in np.unique(p).tolist():
-        thresholds[p == width, :width] = _thresholds(n[p == width], width, facts.seed) / width
+        thresholds[p == width, :width] = _thresholds(n[p == width], width, seed) / width
+    return thresholds
+
+
+_shares_for_all = functools.lru_cache(maxsize=16)(_shares_to_beat)
+
+
+def parallel(ratios: Array, facts: Facts) -> Array:
+    n, p, rest = facts.n_samples, facts.n_variables, (ratios.shape[1], facts.seed)
+    if len(n) == 1 and p.min() == p.max():
+        thresholds = _shares_for_all(n.item(), int(p[0]), *rest)
+    else:
+        thresholds = _shares_to_beat(n, p, *rest)
     limits = move(thresholds * (1 + facts.slack), namespace(ratios))
     return _leading((ratios > limits) & (ratios > facts.floor()))
 

@@ -4,108 +4,23 @@ Subtracting the mean's part afterwards cancels only in a column whose mean is la
 spread, and such a column is mostly filled. So those columns alone are shifted to near zero first.
 """
 
-import itertools
 import math
 from collections.abc import Callable
 from typing import Any
 
-import numpy as np
-
 from batchpca import progress
-from batchpca.arrays import Array, move, namespace, put
+from batchpca.arrays import Array
 from batchpca.numerics.linalg import LinearAlgebra
 from batchpca.numerics.moments import Scatter, mirror
+from batchpca.numerics.sparse_table import CHUNK_ENTRIES, SparseTable, for_entries, shifted
 from batchpca.numerics.tables import Tables, added
-from batchpca.numerics.tile import Lazy, Options, Tile, spans_of
+from batchpca.numerics.tile import Options, Tile, spans_of
 from batchpca_kernels.limits import RESOLVED_SHARE
 
-_CHUNK_ENTRIES = 2**19
-_SAMPLED_ENTRIES, _FEWEST_SAMPLED, _MOST_SAMPLED = 2**21, 3, 255
 # A mean of more than about ten deviations costs two digits.
 _LARGEST_SQUARED_MEAN = 100
 # A product with a sparse entry takes about as long as with this many dense ones.
 _SPARSE_COST = 8
-
-
-class SparseTable(Lazy):
-    """A CSR matrix of SciPy or CuPy, as a tile of one table."""
-
-    def __init__(self, matrix: Any) -> None:
-        self.matrix, self.dtype, self.shape = matrix, matrix.dtype, (1, *matrix.shape)
-        self.xp = namespace(matrix.data)
-
-    def block(self, rows: slice, columns: slice) -> Array:
-        return self.matrix[rows, columns].toarray()[None]
-
-    def spans(self) -> list[slice]:
-        """Return spans of rows with about equally many entries."""
-        n, ends = self.shape[1], move(self.matrix.indptr, np)
-        size = max(_CHUNK_ENTRIES, self.shape[2])
-        edges = np.searchsorted(ends + np.arange(n + 1), np.arange(0, int(ends[-1]) + n, size))
-        return list(itertools.starmap(slice, itertools.pairwise(np.unique([*edges, n]).tolist())))
-
-    def chunk(self, span: slice, weights: Array = None, factors: Array = None) -> Any:
-        """Return a float64 copy of some rows, without the entries of those that have no weight."""
-        rows = self.matrix[span].astype(np.float64)
-        rows = rows.copy() if span.stop - span.start == self.shape[1] else rows
-        rows.sum_duplicates()
-        if factors is not None:
-            rows.data *= factors[rows.indices]
-        if weights is not None:
-            put(rows.data, 0, for_entries(rows, weights) == 0)
-        return rows
-
-    def usual_row(self, weights: Array = None) -> Array:
-        """Return each column's median in a sample: one of its values, and 0 for a sparse one."""
-        xp, (_, n, p) = self.xp, self.shape
-        places = xp.arange(n) if weights is None else xp.flatnonzero(weights)
-        count = min(max(_SAMPLED_ENTRIES // p, _FEWEST_SAMPLED), _MOST_SAMPLED)
-        if not len(places):
-            return xp.zeros(p)
-        sample = self.matrix[places[:: -(-len(places) // count)]].toarray().astype(np.float64)
-        median = xp.sort(sample, axis=0)[len(sample) // 2]
-        return xp.where(xp.isfinite(median), median, 0.0)
-
-    def extremes(self, tile: Tile) -> tuple[Array, Array]:
-        xp = self.xp
-        high = low = None
-        for span in self.spans():
-            rows = self.chunk(span)
-            if tile.is_weighted:
-                rows = rows[xp.flatnonzero(tile.row_weights(span)[0])]
-            if rows.shape[0]:
-                # SciPy's own `max` passes over NaN in some versions.
-                broken = xp.bincount(rows.indices, xp.isnan(rows.data), self.shape[2]) > 0
-                own = [
-                    xp.where(broken, np.nan, m.toarray().reshape(1, -1))
-                    for m in (rows.max(axis=0), rows.min(axis=0))
-                ]
-                high, low = (
-                    own if high is None else (xp.maximum(high, own[0]), xp.minimum(low, own[1]))
-                )
-        return (xp.zeros((1, self.shape[2])),) * 2 if high is None else (high, low)
-
-
-def for_entries(rows: Any, numbers: Array) -> Array:
-    """Repeat a number for each row of a CSR matrix for each of its entries."""
-    xp = namespace(numbers)
-    if xp is np:
-        return np.repeat(numbers, np.diff(rows.indptr))
-    return numbers[xp.searchsorted(rows.indptr, xp.arange(len(rows.data)), side="right") - 1]
-
-
-def shifted(rows: Any, shift: Array) -> Any:
-    """Subtract `shift` from every row, which fills the columns where it is not zero."""
-    xp = namespace(shift)
-    columns, count = xp.flatnonzero(shift), rows.shape[0]
-    if not len(columns):
-        return rows
-    parts = (
-        xp.tile(shift[columns], count),
-        xp.tile(columns, count),
-        xp.arange(count + 1) * len(columns),
-    )
-    return rows - type(rows)(parts, shape=rows.shape)
 
 
 class SparseTables(Tables):
@@ -182,7 +97,7 @@ class SparseTables(Tables):
                 self.linalg.add_sparse_products(self._chunk(span), matrix)
                 advance(1)
         mirror(matrix)
-        for span in spans_of(p, max(1, _CHUNK_ENTRIES // p)):
+        for span in spans_of(p, max(1, CHUNK_ENTRIES // p)):
             matrix[span] -= self._total * (offset[span, None] * offset)
         matrix[xp.arange(p), xp.arange(p)] = self.variances[0] * self.tile.divisors
         return Scatter(xp.full(1, 1.0) * self._total, self._offset, matrix[None])
@@ -255,7 +170,7 @@ class SparseTables(Tables):
         def work(span: slice) -> Array:
             chunk, roots, total = self._chunk(span), self._roots(span)[:, None], xp.zeros(())
             scores = score(chunk, span)
-            for part in spans_of(len(explained), max(1, _CHUNK_ENTRIES // len(roots))):
+            for part in spans_of(len(explained), max(1, CHUNK_ENTRIES // len(roots))):
                 columns = explained[part]
                 block = chunk[:, columns].toarray() - roots * self._offset[:, columns]
                 total += ((block * factors[columns] - scores @ components[:, columns]) ** 2).sum()

@@ -5,9 +5,10 @@ from typing import Any
 
 import numpy as np
 
-from batchpca.arrays import Array, as_real_array, move
+from batchpca.arrays import Array, move
 from batchpca.extras import require
 from batchpca.foreign import is_on_device
+from batchpca.inputs import as_real_array
 from batchpca.status import Status
 
 LITERAL = {"parse_math": False, "usetex": False}
