@@ -12,7 +12,7 @@ from numpy.testing import assert_allclose, assert_array_equal
 import batchpca as bp
 import reference
 from batchpca import loading, memory, progress
-from batchpca.backends import cpu, host_linalg, lapack
+from batchpca.backends import cpu, host_linalg, lapack, partial_solver
 from batchpca.backends.cuda import policy
 from batchpca.numerics import tile, truncated
 from reference import G

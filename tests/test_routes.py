@@ -328,3 +328,14 @@ def test_a_dealt_table_s_nan_stays_its_own(row):
     assert result.status.tolist() == [0, bp.Status.NOT_FINITE, 0]
     for i in (0, 2):
         reference.assert_pca(result[i], tables[i], 2)
+
+
+@pytest.mark.usefixtures("lanes")
+@pytest.mark.parametrize("p", [5, 70])
+@pytest.mark.parametrize("origin", [0, 2**60])
+def test_kernels_sum_a_long_table_of_64_bit_integers(p, origin):
+    small = np.random.default_rng(0).integers(1000, size=(70_000 // p * 3, p))
+    result = bp.pca(bp.Moments().update(small + origin), 2)
+    expected = bp.pca(small.astype(float), 2)
+    assert_allclose(result.explained_variance, expected.explained_variance, 1e-12)
+    assert_allclose(result.transform(small[:5] + origin), expected.transform(small[:5]), 0, 1e-7)

@@ -36,10 +36,15 @@ def allocate(xp: Namespace, shape: tuple[int, ...], dtype: np.dtype[Any]) -> Arr
 def blank_invalid(window: Window) -> None:
     """Set the numbers of the items that have a status to NaN, and their counts to zero."""
     invalid = window["status"] != 0
+    # On a device, finding the places would make the host wait.
+    places = invalid.nonzero()[0] if type(invalid) is np.ndarray else None
     for name, array in window.items():
         if name != "status" and array.size:
             blank = np.nan if array.dtype.kind == "f" else 0
-            put(array, blank, invalid.reshape(-1, *[1] * (array.ndim - 1)))
+            if places is None:
+                put(array, blank, invalid.reshape(-1, *[1] * (array.ndim - 1)))
+            else:
+                array[places] = blank
 
 
 class Layout:

@@ -11,10 +11,10 @@ import numpy as np
 
 Plan = TypeVar("Plan")
 
-MOST_COMPARED = 2**12
+MOST_COMPARED = 2**10
 """A plan is not kept if it has more numbers than this for its items."""
 
-_MOST_PLANS = 256
+_MOST_PLANS = 512
 _UNCHANGING = (NoneType, int, float, str, type, np.dtype, np.number, np.bool_)
 _kept: dict[Hashable, Any] = {}
 

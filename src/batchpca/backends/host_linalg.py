@@ -10,10 +10,10 @@ from batchpca import loading, threads
 from batchpca.arrays import Array, dots
 from batchpca.backends.partial_solver import PARTIAL_SOLVER, load_partial_solver, partial_eigh
 from batchpca.numerics.linalg import LinearAlgebra
-from batchpca.numerics.moments import Scatter, difference
+from batchpca.numerics.moments import Scatter, difference, has_hidden_digits
 from batchpca.numerics.sparse_table import SparseTable
 from batchpca.numerics.tile import Lazy, Tile, spans_of
-from batchpca.precision import kernels_read
+from batchpca.precision import FLOAT64, kernels_read
 from batchpca.threads import Sum
 from batchpca_kernels.limits import DETERMINANT_TOLERANCE, SAFE_SMALLEST
 
@@ -77,8 +77,9 @@ def _nearly_orthogonal(rows: Array) -> Array:
 
 def moments_kernel(p: int, dtype: np.dtype[Any]) -> Hashable:
     """Return a name for the kernel that sums one long table, or None if there is none."""
-    if p > _MOST_LANE_FEATURES or not kernels_read(dtype):
+    if p > _MOST_LANE_FEATURES:
         return None
+    dtype = dtype if kernels_read(dtype) else FLOAT64
     return ("tables", dtype, False) if p <= _MOST_DEALT_FEATURES else ("panels", dtype)
 
 
@@ -145,7 +146,8 @@ class Lapack(LinearAlgebra):
         return is_allowed and is_plain and not isinstance(tile.data, SparseTable)
 
     def scatter_spans(self, tile: Tile) -> list[slice]:
-        if not self._uses_lanes(tile) or isinstance(tile.data, Lazy):
+        is_copied = isinstance(tile.data, Lazy) or not kernels_read(tile.data.dtype)
+        if is_copied or not self._uses_lanes(tile):
             return tile.blocks()
         _, n, p = tile.data.shape
         cores = max(1, min(self._cores, n * p * (p + 30) // _PRODUCTS_PER_THREAD))
@@ -159,6 +161,10 @@ class Lapack(LinearAlgebra):
         if not (is_long or is_narrow) or not self._uses_lanes(tile):
             return super().scatter(tile, reference, span)
         rows, center = tile.rows(span), reference is not None
+        first = rows[:, 0]
+        if not kernels_read(rows.dtype):
+            is_fine = center and has_hidden_digits(first)
+            rows = difference(rows, first[:, None]) if is_fine else rows.astype(np.float64)
         if is_narrow:
             means, matrices = loading.load("batchpca_kernels.cpu.unpacked").scatter(rows, center)
         else:
@@ -168,7 +174,7 @@ class Lapack(LinearAlgebra):
                 means[i] = panels.scatter(table, center, matrices[i])
         loading.note_loaded({moments_kernel(p, rows.dtype)})
         if reference is not None:
-            means += difference(rows[:, 0], reference[:, 0])
+            means += difference(first, reference[:, 0])
         return Scatter(np.full(1, float(m)), means, matrices)
 
     def add_sparse_products(self, rows: Any, total: Array) -> None:

@@ -95,7 +95,11 @@ def _omegas(packed: bytes) -> Array:
 
 def gavish_donoho(ratios: Array, facts: Facts) -> Array:
     xp, n, p = namespace(ratios), np.maximum(facts.n_samples, 1), np.maximum(facts.n_variables, 1)
-    count, items = move(np.minimum(n, p).astype(np.int64), xp), xp.arange(len(ratios))
+    count, items = np.minimum(n, p).astype(np.int64), slice(None)
+    if len(count) == 1:
+        count = count.item()
+    else:
+        count, items = move(count, xp), xp.arange(len(ratios))
     median = (xp.sqrt(ratios[items, (count - 1) // 2]) + xp.sqrt(ratios[items, count // 2])) / 2
     threshold = _column(omega(np.minimum(n, p) / np.maximum(n, p)), ratios) * median[:, None]
     return _leading(ratios > xp.maximum(threshold**2, facts.floor()))
