@@ -212,11 +212,20 @@ def test_a_low_number_that_recurs_alone_is_refused(run):
     assert variance("--allow-codes") == pytest.approx(np.var([1, 3, -200, -200, -200], ddof=1))
 
 
-@pytest.mark.parametrize("column", [[-200] * 4, [-200, -200, 1, 2], [-200, -200, -200, -150, 5]])
+@pytest.mark.parametrize(
+    "column", [[-200] * 4, [-100, 100] * 3, [-200, -200, 1, 2], [-200, -200, -200, -150, 5]]
+)
 def test_other_low_numbers_are_measurements(run, column):
     text = "a,b\n" + "".join(f"{a},{i * i}\n" for i, a in enumerate(column))
     expected = np.var(column, ddof=1) + np.var(np.arange(len(column)) ** 2, ddof=1)
     assert run.report(text)["items"][0]["total_variance"] == pytest.approx(expected)
+
+
+def test_the_advice_for_a_long_code_works(run):
+    text = "a\n1\n3\n" + "-2147483648\n" * 3
+    assert "pass --na-values -2147483648," in run.error(text)
+    (item,) = run.report(text, "--na-values", "-2147483648", "--drop-missing")["items"]
+    assert item["total_variance"] == 2
 
 
 def test_a_decimal_comma_in_na_values_is_refused(run):

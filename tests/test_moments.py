@@ -200,3 +200,25 @@ def test_the_rows_that_are_held_stay_few(rows, count):
         assert len(waiting) <= 256
         assert sum(own.nbytes for own in waiting) <= 2**21
     reference.assert_pca(bp.pca(moments), table, 4)
+
+
+def test_reading_an_accumulator_does_not_change_it():
+    watched, left_alone = bp.Moments(), bp.Moments()
+    for chunk in G(20, 5, 6):
+        pickle.dumps(watched.update(chunk))
+        left_alone.update(chunk)
+    assert_array_equal(bp.spectrum(watched), bp.spectrum(left_alone))
+
+
+def test_an_update_during_a_reading_is_not_lost(monkeypatch):
+    table, summarise = G(20, 3), accumulator._summarise
+    moments, later = bp.Moments().update(table[:10]), [table[10:]]
+
+    def interleaved(*arguments):
+        if later:
+            moments.update(later.pop())
+        return summarise(*arguments)
+
+    monkeypatch.setattr(accumulator, "_summarise", interleaved)
+    bp.spectrum(moments)
+    reference.assert_pca(bp.pca(moments.update(later.pop()) if later else moments), table, 3)

@@ -33,6 +33,26 @@ BATCHES = {
 }
 
 
+@pytest.fixture(autouse=True)
+def bound_kernels_keep_their_dtypes(monkeypatch):
+    """A bound kernel looks only at its first array, and would misread any other that changed."""
+    from batchpca_kernels.cpu.compiler import Kernel
+
+    bind = Kernel.bind
+
+    def checked(kernel, *first):
+        bound, seen = bind(kernel, *first), {}
+
+        def call(*rest):
+            dtypes = [getattr(argument, "dtype", type(argument)) for argument in rest]
+            assert seen.setdefault(dtypes[0], dtypes) == dtypes
+            bound(*rest)
+
+        return call
+
+    monkeypatch.setattr(Kernel, "bind", checked)
+
+
 def table(seed, dtype=np.float64):
     return (100 * np.random.default_rng(seed).standard_normal((48, 5))).astype(dtype)
 

@@ -51,8 +51,9 @@ class _Held(NamedTuple):
 
 
 class Moments:
-    """Collects a table chunk by chunk, in O(p^2) memory, for `pca` and `spectrum`.
+    """Collects a table chunk by chunk, for `pca` and `spectrum`.
 
+    It holds a p x p matrix, and up to 262,144 entries of small chunks that it has yet to sum.
     The answer does not depend on the chunks, beyond round-off. `m1 + m2` holds the rows of both.
     It can be pickled, and later releases will open it.
 
@@ -64,17 +65,23 @@ class Moments:
     (3, array([4.]))
     """
 
+    _summed: tuple[_Held | None, Summary | None] = None, None
+    """The rows that were last read, and their moments."""
+
     def __init__(self) -> None:
         self._held = _Held()
         self._origin = Origin()
 
     @property
     def _summary(self) -> Summary | None:
-        """The moments of every row so far."""
-        summary, waiting, _ = self._held
-        if waiting:
-            more = _summarise(TableStack(np.concatenate(waiting)), 0)
-            self._held = _Held(summary := merged(summary, more) if summary else more)
+        """The moments of every row so far. Reading them must not undo another thread's update."""
+        held, (summed, summary) = self._held, self._summed
+        if not held.waiting:
+            return held.summary
+        if summed is not held:
+            more = _summarise(TableStack(np.concatenate(held.waiting)), 0)
+            summary = merged(held.summary, more) if held.summary else more
+            self._summed = held, summary
         return summary
 
     @property
@@ -130,6 +137,7 @@ class Moments:
         is_full = len(waiting) == _MOST_WAITING or (count + len(rows)) * rows.shape[1] > _MOST_HELD
         if waiting and (is_full or waiting[0].dtype != rows.dtype):
             summary, waiting, count = self._summary, (), 0
+            self._summed = None, None
         self._note_origin(origin)
         self._held = _Held(summary, (*waiting, rows.copy()), count + len(rows))
 
@@ -148,7 +156,7 @@ class Moments:
             with self._origin.working():
                 summary = merged(earlier, summary)
         self._note_origin(origin)
-        self._held = _Held(summary)
+        self._held, self._summed = _Held(summary), (None, None)
 
     def __add__(self, other: "Moments") -> "Moments":
         if not isinstance(other, Moments):

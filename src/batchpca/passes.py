@@ -39,7 +39,7 @@ class Passes(ABC, Generic[Setup]):
     def __init__(self, layout: Layout, backend: Any) -> None:
         self._layout, self._backend = layout, backend
         self._dispatcher: Dispatcher | None = None
-        self._whole: tuple[slice, Setup] | None = None
+        self._one_tile: tuple[slice, Setup] | None = None
         """The span and the setup of a tile that holds every item."""
 
     @abstractmethod
@@ -75,8 +75,8 @@ class Passes(ABC, Generic[Setup]):
     ) -> None:
         for job, part in pairs:
             engine = backend.engine(job, sample)
-            if engine.is_one_call and outputs.home is np and (whole := self._whole):
-                threads.quietly(self._fill, job, engine, part, *whole, outputs.arrays)
+            if engine.is_one_call and outputs.home is np and (one_tile := self._one_tile):
+                threads.quietly(self._fill, job, engine, part, *one_tile, outputs.arrays)
             else:
                 self._first_pass(job, engine, part, outputs)
         status = outputs.arrays["status"]
@@ -95,8 +95,8 @@ class Passes(ABC, Generic[Setup]):
         def work(span: slice) -> None:
             items, count = part.items(span), span.stop - span.start
             if count == self._layout.count and part.places is None:
-                self._whole = self._whole or (span, self._set_up(job, items))
-                setup = self._whole[1]
+                self._one_tile = self._one_tile or (span, self._set_up(job, items))
+                setup = self._one_tile[1]
             else:
                 setup = self._set_up(job, items)
             window = outputs.open(items, count, engine.xp)

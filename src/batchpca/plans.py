@@ -32,13 +32,13 @@ def plan_for(
     # The types tell 1 from 1.0 and True.
     key = make, signature, tuple(map(type, arguments)), arguments
     try:
-        plan: Plan | None = _kept.get(key)
-    except TypeError:
-        plan = None
-    if plan is None:
-        plan = make(*data, *arguments)
-        if signature is not None and all(isinstance(value, _UNCHANGING) for value in arguments):
-            if len(_kept) >= _MOST_PLANS:
-                _kept.clear()
-            _kept[key] = plan
+        return _kept[key]  # type: ignore[no-any-return]
+    except (KeyError, TypeError):
+        # An array among the arguments cannot be hashed.
+        pass
+    plan = make(*data, *arguments)
+    if signature is not None and all(isinstance(value, _UNCHANGING) for value in arguments):
+        if len(_kept) >= _MOST_PLANS:
+            _kept.clear()
+        _kept[key] = plan
     return plan

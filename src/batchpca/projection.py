@@ -47,8 +47,9 @@ class Projection:
     ) -> None:
         self._fit, self._operation = fit, operation
         self._model_options = operation, whiten, standardized, round_off
-        self._whole: tuple[Fit, Model] | None = None
+        self._kept_model: tuple[Fit, Model] | None = None
         """All the PCAs along one axis, and their model, once a small job has needed them."""
+        # Nothing is kept for a fit on a device.
         self._signature = None
         if type(fit.components) is np.ndarray:
             self._signature = fit.components.shape, fit.explained.dtype, operation
@@ -133,10 +134,10 @@ class Projection:
         plan = plan_for(Projection._plan_few, (self, rows), signature)
         if plan is None:
             return None
-        if self._whole is None:
+        if self._kept_model is None:
             fit = self._fit if self.shape else Fit._make([array[None] for array in self._fit])
-            self._whole = fit, progress.step(threads.quietly, self._make_model, fit)
-        (fit, model), engine = self._whole, plan.backend.engine(plan.job, rows)
+            self._kept_model = fit, progress.step(threads.quietly, self._make_model, fit)
+        (fit, model), engine = self._kept_model, plan.backend.engine(plan.job, rows)
         tables = rows if self.shape else rows.reshape(1, -1, rows.shape[-1])
         out = np.empty(plan.flat_shape, plan.job.precision.dtype)
         if engine.is_one_call:

@@ -73,7 +73,7 @@ class _Candidate:
         self.kernels, self._make, self._is_light = kernels, make, is_light
         self.kept: Engine | None = None
 
-    def make(self) -> Engine:
+    def make_and_keep(self) -> Engine:
         engine = self._make()
         # One with large buffers of its own lasts for one call.
         self.kept = engine if self._is_light else None
@@ -115,7 +115,7 @@ class CpuBackend:
         for candidate in candidates:
             if not candidate.kernels or loading.may_use(candidate.kernels, seconds, sample, policy):
                 break
-        return candidate.kept or candidate.make()
+        return candidate.kept or candidate.make_and_keep()
 
     def carried(self, work: Callable[[], None], sample: Array) -> Callable[[], None]:
         return work if namespace(sample) is np else on_current_stream(work)

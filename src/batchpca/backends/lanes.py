@@ -57,7 +57,7 @@ def _tile_length(job: Job, workers: int, is_along: bool) -> int:
     return job.part.whole_granules(min(max(fewest, step - step % fewest), share))
 
 
-class _Thread(threading.local):
+class _PerThread(threading.local):
     def __init__(self, is_light: bool) -> None:
         self.scratch = KEPT.scratch if is_light else Scratch()
         self.bound: dict[Hashable, Any] = {}
@@ -70,7 +70,7 @@ class LaneEngine(HostEngine):
         self._job, self._kernels = job, kernels
         self._workers, self._is_along = workers, projects_along_rows(job)
         self._step = _tile_length(job, workers, self._is_along)
-        self._thread, self._reads_input = _Thread(is_light), kernels_read(job.input_dtype)
+        self._thread, self._reads_input = _PerThread(is_light), kernels_read(job.input_dtype)
         if job.part.sums_blocks:
             self.linalg = Lapack(1, kernels)
 

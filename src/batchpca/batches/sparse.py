@@ -57,7 +57,8 @@ class Sparse(Batch):
         yield _SparsePart(self._matrix, self._weights)
 
     def signature(self) -> None:
-        """How full the matrix is decides its way."""
+        # How full the matrix is decides its way, so no plan is kept.
+        return None
 
     def _set_weights(self, weights: Any, omit_nan: bool) -> bool:
         xp, matrix = namespace(self.sample), self._matrix

@@ -106,9 +106,10 @@ def _refuse_codes(dataset: Dataset) -> None:
             far.append(lowest[j])
         if far:
             row = np.unravel_index((column == far[0]).argmax(), column.shape)
+            codes = [str(int(code)) if code % 1 == 0 else f"{code:g}" for code in far]
             raise ValueError(
-                f"{dataset.place((*row, j))}: {far[0]:g} is far from the other numbers, and often "
-                f"means missing; pass --na-values {','.join(f'{code:g}' for code in far)}, or "
+                f"{dataset.place((*row, j))}: {codes[0]} is far from the other numbers, and often "
+                f"means missing; pass --na-values {','.join(codes)}, or "
                 "--allow-codes if it is a measurement."
             )
 
@@ -116,7 +117,7 @@ def _refuse_codes(dataset: Dataset) -> None:
 def _recurs_alone(lowest: Any, numbers: Any) -> bool:
     """Whether a low number, such as a sensor's -200, stands out as no measurement would."""
     others = numbers[numbers != lowest]
-    return bool(0 < len(others) < len(numbers) - 2 and others.min() > lowest / 2)
+    return bool(0 < len(others) < len(numbers) - 2 and lowest / 2 < others.min() < others.max())
 
 
 def _is_far(code: float, rest: Any) -> bool:
