@@ -10,6 +10,7 @@ from numpy.testing import assert_allclose, assert_array_equal
 import batchpca as bp
 import reference
 from batchpca import loading
+from batchpca.arrays import column_extremes
 from batchpca.backends import host_linalg
 from batchpca.batches import padding, sparse, windows
 from reference import G
@@ -339,3 +340,14 @@ def test_kernels_sum_a_long_table_of_64_bit_integers(p, origin):
     expected = bp.pca(small.astype(float), 2)
     assert_allclose(result.explained_variance, expected.explained_variance, 1e-12)
     assert_allclose(result.transform(small[:5] + origin), expected.transform(small[:5]), 0, 1e-7)
+
+
+@pytest.mark.parametrize(
+    "shape", [(1, 5, 3), (2, 300, 1), (3, 1001, 7), (1, 700, 9), (1, 400, 130)]
+)
+@pytest.mark.parametrize("layout", [np.array, np.asfortranarray, lambda rows: rows[:, ::-1]])
+@pytest.mark.parametrize("extreme", [np.maximum, np.fmin])
+def test_the_extremes_of_columns(shape, layout, extreme):
+    rows = G(*shape).copy()
+    rows[0, -1, 0] = rows[-1, 2, -1] = np.nan
+    assert_array_equal(column_extremes(layout(rows), extreme), extreme.reduce(rows, axis=1))

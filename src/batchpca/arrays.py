@@ -16,6 +16,7 @@ Namespace: TypeAlias = ModuleType
 Items: TypeAlias = Any
 """Some of a batch's items, as a slice or a host array of places in its flattened shape."""
 
+_FOLD, _FEW_COLUMNS = 128, 8
 _HOST_TYPES = (np.ndarray, np.generic)
 
 
@@ -47,6 +48,19 @@ def row_sums(array: Array) -> Array:
         # `sum` is several times slower along a short axis.
         return np.einsum("...p->...", array, dtype=np.float64, casting="same_kind")
     return array.sum(axis=-1, dtype=np.float64)
+
+
+def column_extremes(rows: Array, extreme: Any) -> Array:
+    """Reduce `(b, n, p)` along its rows, with NumPy's `maximum`, `fmin` or the like."""
+    count, n, p = rows.shape
+    whole = n - n % _FOLD
+    if whole > _FOLD > p and rows.strides[1:] == (p * rows.itemsize, rows.itemsize):
+        # NumPy is slow to reduce short rows, so many are laid side by side.
+        folded = extreme.reduce(rows[:, :whole].reshape(count, -1, _FOLD * p), axis=1)
+        rows = np.concatenate([folded.reshape(count, _FOLD, p), rows[:, whole:]], axis=1)
+    if count * n > _FOLD * p and p < _FEW_COLUMNS and abs(rows.strides[1]) > abs(rows.strides[2]):
+        return np.stack([extreme.reduce(rows[:, :, j], axis=1) for j in range(p)], axis=1)
+    return extreme.reduce(rows, axis=1)
 
 
 def put(array: Array, value: Any, condition: Array) -> None:

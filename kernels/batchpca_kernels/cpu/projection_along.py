@@ -7,13 +7,10 @@ import numpy as np
 from batchpca_kernels.common.ops import Values, select
 from batchpca_kernels.cpu import four_rows
 from batchpca_kernels.cpu.access import (
-    entries_at,
     group_at,
     itemsize_of,
     prefetch,
     read_along,
-    read_one,
-    read_some,
     write_some,
 )
 from batchpca_kernels.cpu.buffer import narrow
@@ -27,7 +24,8 @@ from batchpca_kernels.cpu.compiler import (
     inlined,
     kernel,
 )
-from batchpca_kernels.cpu.vector import NARROW, lane_numbers, lane_sum, lane_sums, repeated
+from batchpca_kernels.cpu.transfer import read_features
+from batchpca_kernels.cpu.vector import NARROW, lane_sum, lane_sums, repeated
 from batchpca_kernels.records import Operation
 
 _SCORES, _ROWS, _ERRORS, _ = map(int, Operation)
@@ -39,19 +37,13 @@ def _read(
     item: Any, offset: int, step: int, length: int, origin: Values, factors: Values, target: Values
 ) -> None:
     """Store `length` numbers less `origin`, times `factors`. The lanes past them read as zero."""
-    whole, size = length // NARROW, NARROW * step
-    if step == itemsize_of(item):
-        for j in range(whole):
-            prefetch(item, 0, offset + j * size + _LEAD_BYTES)
-            target[j] = (read_along(item, 0, offset + j * size) - origin[j]) * factors[j]
-        if length % NARROW:
-            last = read_some(item, offset + whole * size, length % NARROW)
-            target[whole] = (last - origin[whole]) * factors[whole]
-    else:
-        for j in range((length + NARROW - 1) // NARROW):
-            left = length - j * NARROW
-            numbers = read_one(entries_at(item, offset + j * size, step, left), 0)
-            target[j] = (select(lane_numbers() < left, numbers, 0.0) - origin[j]) * factors[j]
+    whole, size = length // NARROW if step == itemsize_of(item) else 0, NARROW * step
+    for j in range(whole):
+        prefetch(item, 0, offset + j * size + _LEAD_BYTES)
+        target[j] = (read_along(item, 0, offset + j * size) - origin[j]) * factors[j]
+    for j in range(whole, (length + NARROW - 1) // NARROW):
+        numbers = read_features(item, offset + j * size, step, length - j * NARROW)
+        target[j] = (numbers - origin[j]) * factors[j]
 
 
 @inlined

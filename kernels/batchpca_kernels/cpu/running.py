@@ -9,8 +9,10 @@ import numpy as np
 
 from batchpca_kernels.common.merging import aged, merge_means, merge_weights
 from batchpca_kernels.common.ops import Values
+from batchpca_kernels.cpu.access import group_at
 from batchpca_kernels.cpu.buffer import narrow
 from batchpca_kernels.cpu.compiler import Array, Input, Scratch, inlined, kernel
+from batchpca_kernels.cpu.transfer import read_features
 from batchpca_kernels.cpu.vector import NARROW
 from batchpca_kernels.records import Partials, Scan, Stretch
 
@@ -38,8 +40,9 @@ def _add_rows(
         number = start + done if direction > 0 else stop - 1 - done
         own = weights[number - first] if len(weights) else 1.0
         if own > 0.0:
-            for j in range(p):
-                row[j] = rows[number - first, j]
+            source, step = group_at(rows, number - first), rows.strides[1]
+            for j in range(side):
+                narrow(row)[j] = read_features(source, j * NARROW * step, step, p - j * NARROW)
             for j in range(low.shape[1]):
                 row[side * NARROW + j] = low[number - first, j]
             weight, pairs, a, b, root = merge_weights(

@@ -2,22 +2,24 @@
 
 from typing import Any
 
-from batchpca_kernels.common.ops import Flag, Value, Values, any_item
+from batchpca_kernels.common.ops import Flag, Value, Values, any_item, select
 from batchpca_kernels.cpu.access import (
     bits_of,
+    entries_at,
     group_at,
     itemsize_of,
     prefetch,
     prefetch_all,
     read_block,
     read_one,
+    read_some,
     stride_of,
     write_block,
     write_one,
     write_short,
 )
 from batchpca_kernels.cpu.compiler import Array, helper, inlined
-from batchpca_kernels.cpu.vector import NARROW, repeated
+from batchpca_kernels.cpu.vector import NARROW, lane_numbers, repeated
 
 LEAD_BYTES = 16384
 _FORTRAN_LEAD_BYTES = 128
@@ -103,6 +105,14 @@ def read_rows(tables: Array, first: int, row: int, count: int, target: Values) -
     for run in range(runs):
         offset = row * row_step + run * run_step
         _read_spaced(group, offset, step, length, target[run * place :], ahead, pitch)
+
+
+@inlined
+def read_features(item: Any, offset: int, step: int, count: int) -> Value:
+    """Return up to NARROW of an item's `count` numbers, `step` bytes apart, and then zeros."""
+    if step == itemsize_of(item):
+        return read_some(item, offset, count)
+    return select(lane_numbers() < count, read_one(entries_at(item, offset, step, count), 0), 0.0)
 
 
 @inlined

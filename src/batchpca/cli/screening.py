@@ -5,6 +5,7 @@ from typing import Any
 
 import numpy as np
 
+from batchpca.arrays import column_extremes
 from batchpca.cli.dataset import Dataset
 from batchpca.cli.options import Options
 from batchpca.cli.terminal import counted, tell
@@ -14,7 +15,6 @@ _CODES = np.concatenate([-_NINES, _NINES])
 _FEWEST_TO_COMPARE = 8
 # Measurements often have a long upper tail, so a high code must stand further out than a low one.
 _RANGES_ABOVE = 5
-_FOLD = 256
 
 
 def screen(dataset: Dataset, options: Options) -> Dataset:
@@ -76,12 +76,8 @@ def _without_gaps(dataset: Dataset, options: Options) -> Dataset:
 
 
 def _extremes(values: Any, extreme: np.ufunc) -> Any:
-    if values.flags.c_contiguous:
-        # NumPy is slow to reduce short rows, so many are laid side by side.
-        rows = values.reshape(-1, values.shape[-1])
-        if whole := len(rows) // _FOLD * _FOLD:
-            folded = extreme.reduce(rows[:whole].reshape(-1, _FOLD, rows.shape[1]))
-            values = np.concatenate([folded, rows[whole:]])
+    if values.ndim == 2 or values.flags.c_contiguous:
+        return column_extremes(values.reshape(1, -1, values.shape[-1]), extreme)[0]
     return extreme.reduce(values, axis=tuple(range(values.ndim - 1)))
 
 

@@ -4,7 +4,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from batchpca.arrays import Array, namespace, put
+from batchpca.arrays import Array, column_extremes, namespace, put
 from batchpca.numerics.tile import DEVICE_BLOCK_ELEMENTS, Options, Tile, spans_of
 
 # The round-off of a longer float32 sum can be one-sided, and exceed what the screening allows for.
@@ -157,7 +157,11 @@ def extremes(tile: Tile) -> tuple[Array, Array]:
         rows = tile.rows(span)
         if tile.is_weighted:
             rows = xp.where((tile.row_weights(span) > 0)[:, :, None], rows, reference)
-        high, low = xp.maximum(high, rows.max(axis=1)), xp.minimum(low, rows.min(axis=1))
+        if xp is np:
+            most, least = column_extremes(rows, np.maximum), column_extremes(rows, np.minimum)
+        else:
+            most, least = rows.max(axis=1), rows.min(axis=1)
+        high, low = xp.maximum(high, most), xp.minimum(low, least)
     return high, low
 
 

@@ -54,7 +54,7 @@ def _leading(passes: Array) -> Array:
 
 
 def kaiser(ratios: Array, facts: Facts) -> Array:
-    return (ratios * _column(facts.n_variables, ratios) > 1 + facts.slack).sum(axis=1)
+    return _leading(ratios > (1 + facts.slack) / _column(facts.n_variables, ratios))
 
 
 def broken_stick(ratios: Array, facts: Facts) -> Array:
