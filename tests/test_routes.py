@@ -4,6 +4,7 @@ from unittest import mock
 
 import numpy as np
 import pytest
+import scipy.linalg
 import scipy.sparse
 from numpy.testing import assert_allclose, assert_array_equal
 
@@ -351,3 +352,14 @@ def test_the_extremes_of_columns(shape, layout, extreme):
     rows = G(*shape).copy()
     rows[0, -1, 0] = rows[-1, 2, -1] = np.nan
     assert_array_equal(column_extremes(layout(rows), extreme), extreme.reduce(rows, axis=1))
+
+
+@pytest.mark.usefixtures("lanes")
+@pytest.mark.parametrize("count", [2, 3])
+def test_a_few_wide_tables_in_mixed_units_keep_their_small_variances(count):
+    tables = G(count, 33, 40) * np.logspace(0, 8, 40)
+    result = bp.pca(tables, 32)
+    for item, table in zip(result, tables, strict=True):
+        roots = scipy.linalg.lapack.dgejsv((table - table.mean(axis=0)).T, joba=3)[0]
+        assert_allclose(item.explained_variance, roots[:32] ** 2 / 32, 1e-8)
+    assert_allclose(result.transform(tables, whiten=True).var(axis=1, ddof=1), 1, 1e-6)

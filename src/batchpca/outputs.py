@@ -62,9 +62,10 @@ class Layout:
     def allocate(self, xp: Namespace, count: int) -> Window:
         is_small = count * self._item_bytes < _HUGE_PAGE
         empty = xp.empty if is_small else functools.partial(allocate, xp)
-        arrays = {"status": xp.zeros(count, _STATUS)}
+        arrays = {}
         for name, shape, dtype in self._whole if count == self.count else self._shapes(count):
             arrays[name] = empty(shape, dtype)
+        arrays["status"] = xp.zeros(count, _STATUS)
         return arrays
 
 

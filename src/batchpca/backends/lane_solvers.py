@@ -14,6 +14,8 @@ from batchpca.numerics.tile import Options, Selected, Tile
 from batchpca_kernels.cpu import eigen, moments, wide, wide_graded
 from batchpca_kernels.cpu.compiler import Scratch
 
+_FEW_GRADED, _LONG_JACOBI = 2, 32
+
 Solve: TypeAlias = Callable[[Tile, Eigenpairs, Array], None]
 
 
@@ -95,6 +97,9 @@ class _WideSolver:
         # Standardized columns share one unit.
         if not self._options.standardize:
             graded = unresolved(values, lambda: deviations**2, ranks, self._job.reported)
+        if len(graded) <= _FEW_GRADED and n >= _LONG_JACOBI:
+            # Jacobi's method takes as long with empty lanes, so the second pass is quicker.
+            suspect[graded], graded = 1, NO_ITEMS
         # A later small job may need that kernel, and must find it loaded.
         if len(graded) or not self._has_all_kernels:
             self._solve_graded(tile.take(graded), graded, out, suspect)

@@ -37,6 +37,7 @@ from batchpca_kernels.records import (
 
 _TILE_BYTES = 2**19
 _TILE_INPUT_BYTES = 2**22
+_MOST_SCANNED = 4096
 
 
 def _readable(array: Array) -> Array:
@@ -48,6 +49,9 @@ def _tile_length(job: Job, workers: int, is_along: bool) -> int:
     handed = 4 * job.order * (job.order + 3) * job.is_decomposition
     handed += 2 * job.copied_entries
     step = min(_TILE_BYTES // max(handed, 1), _TILE_INPUT_BYTES // (8 * job.size))
+    if job.part.merges:
+        # Such a tile takes much Python, during which the other threads would wait for the GIL.
+        step = max(step, min(4 * step, _MOST_SCANNED))
     share = job.part.n_items * first_share(job, workers)
     # A few long tables fill the lanes one at a time.
     is_dealt = is_tall(job) and rows_to_read(math.ceil(share), job.part.item_shape[0], NARROW)[1]
