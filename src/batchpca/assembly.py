@@ -36,10 +36,6 @@ def unflattened(array: Array, shape: tuple[int, ...]) -> Array:
 
 def _shaped(arrays: Window, names: dict[str, str], shape: tuple[int, ...]) -> dict[str, Any]:
     """Return some arrays under their fields' `names`, with the batch's shape."""
-    if len(shape) == 1:
-        return {field: arrays[name] for field, name in names.items()}
-    if not shape:
-        return {field: arrays[name][0] for field, name in names.items()}
     return {field: unflattened(arrays[name], shape) for field, name in names.items()}
 
 

@@ -47,7 +47,7 @@ def may_use(kernels: Set[Hashable], seconds: float, sample: Array, policy: str) 
     earlier = _calls_without.get((kernels, seconds), ())
     if earlier and _telling_entries(sample) in earlier:
         return False
-    if kernels <= _loaded:
+    if is_loaded(kernels):
         return True
     if _seconds_without[kernels] >= _TOTAL_WORTH_COMPILING:
         return has_room_to_compile()

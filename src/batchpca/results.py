@@ -62,7 +62,7 @@ class _Result:
     _PER_COMPONENT: ClassVar[tuple[str, ...]] = ()
 
     def __init__(self, origin: Origin, fields: dict[str, Any]) -> None:
-        self.__setstate__((origin.without_rows() if origin.heading else origin, fields))
+        self.__setstate__((origin.without_rows(), fields))
 
     def __getstate__(self) -> tuple[Origin, dict[str, Any]]:
         return self._origin, self._native

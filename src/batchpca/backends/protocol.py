@@ -32,7 +32,7 @@ class Job:
         reported: int = 0,
     ) -> None:
         self.kind, self.input_dtype, self.precision = kind, input_dtype, precision
-        self.part = outline = part.outline()
+        self.part = part.outline()
         self.n_features, self.with_metrics = n_features, with_metrics
         self.width = width
         """The number of components."""
@@ -47,7 +47,7 @@ class Job:
         """The size of the eigenproblem, or the length of a spectrum."""
         if self.is_decomposition:
             each = (3e-7 + 2.2e-8 * order**2 + 2e-11 * order**3) * (2 if width else 1)
-            read = outline.input_entries * 10 if part.is_sparse else size
+            read = self.part.input_entries * 10 if part.is_sparse else size
             each += read * (4e-9 + 1.5e-11 * order)
             each += part.merges * (5e-7 + 1e-8 * n_features**2)
         else:
